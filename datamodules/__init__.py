@@ -1,0 +1,1 @@
+"""CIFAR as a Lightning data module and as a data set."""

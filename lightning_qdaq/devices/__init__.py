@@ -1,0 +1,1 @@
+"""Which GPUs exist, and whose turn it is on each."""

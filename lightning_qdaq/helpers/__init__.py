@@ -1,0 +1,1 @@
+"""Small functions for training scripts, one file per subject."""

@@ -1,0 +1,2 @@
+def callbacks() -> list[object]:
+    return []

@@ -1,0 +1,1 @@
+"""The launcher: what to run, in which order, and the record of what ran."""

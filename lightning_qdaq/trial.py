@@ -1,0 +1,89 @@
+"""The trial, as the user's function sees it."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Protocol
+
+if TYPE_CHECKING:
+    import lightning
+    import torch
+
+
+class Runtime(Protocol):
+    """What the process that runs a trial does on its behalf."""
+
+    def device(self) -> torch.device: ...
+
+    def trainer(self, options: dict[str, Any]) -> lightning.Trainer: ...
+
+    def report(self, metrics: Mapping[str, object]) -> None: ...
+
+    def add_phases(self, seconds: Mapping[str, float]) -> None: ...
+
+
+@dataclass(frozen=True, eq=False)
+class Trial:
+    """One configuration with one seed, running on one slot.
+
+    Attributes:
+        params: Its parameters.
+        seed: The seed that was set before the function was called.
+        id: A short, file-safe string that follows from ``params`` and ``seed`` alone.
+        name: A readable name, such as ``lr=0.1 seed=0``.
+        dir: Its own folder.
+        attempt: 1 on the first try.
+        slot: Its devices, in the caller's numbering.
+        rank: This process's rank within the slot.
+        checkpoint: The last checkpoint of an earlier attempt, or ``None``.
+    """
+
+    params: dict[str, Any]
+    seed: int
+    id: str
+    name: str
+    dir: Path
+    attempt: int
+    slot: list[int | str]
+    rank: int
+    checkpoint: Path | None
+    _runtime: Runtime = field(repr=False)
+
+    @property
+    def device(self) -> torch.device:
+        """This process's device."""
+        return self._runtime.device()
+
+    def trainer(self, **kwargs: Any) -> lightning.Trainer:
+        """Return a Trainer on the slot that logs and keeps its checkpoints in ``dir``.
+
+        Arguments pass through to ``lightning.Trainer``. ``callbacks`` are added to its own, a
+        ``ModelCheckpoint`` among them replaces the one that keeps the best weights, and
+        ``enable_checkpointing=False`` drops the last checkpoint as well.
+        """
+        return self._runtime.trainer(kwargs)
+
+    def report(self, /, **metrics: object) -> None:
+        """Add one entry to the trial's history. A search that prunes can end the trial here."""
+        self._runtime.report(metrics)
+
+
+_current: Trial | None = None
+
+
+def current_trial() -> Trial | None:
+    """Return the trial that this process runs, or ``None`` outside a sweep."""
+    return _current
+
+
+def set_current_trial(trial: Trial | None) -> None:
+    global _current
+    _current = trial
+
+
+def report_phases(seconds: Mapping[str, float]) -> None:
+    """Add seconds per phase to the running trial's totals. Does nothing outside a sweep."""
+    if _current is not None:
+        _current._runtime.add_phases(seconds)

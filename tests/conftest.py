@@ -1,0 +1,30 @@
+import os
+
+import pytest
+from hypothesis import settings
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=50)
+settings.load_profile("seeded")
+
+
+def pytest_runtest_setup(item):
+    if marker := item.get_closest_marker("gpu"):
+        import torch
+
+        needed = marker.kwargs.get("count", 1)
+        if torch.cuda.device_count() < needed:
+            pytest.skip(f"needs {needed} GPU(s)")
+
+
+@pytest.fixture(autouse=True)
+def _isolated(tmp_path, tmp_path_factory, monkeypatch):
+    """Each test has its own working directory, lock folder, cache and environment variables."""
+    before = dict(os.environ)
+    monkeypatch.chdir(tmp_path)
+    private = tmp_path_factory.mktemp("private")
+    os.environ["QDAQ_LOCK_DIR"] = str(private / "locks")
+    os.environ["XDG_CACHE_HOME"] = str(private / "cache")
+    os.environ.setdefault("GLOO_SOCKET_IFNAME", "lo")
+    yield
+    os.environ.clear()
+    os.environ.update(before)
