@@ -91,6 +91,7 @@ def _rank(fn, rank, world_size, store):
     torch.distributed.init_process_group(
         "gloo", init_method=f"file://{store}", rank=rank, world_size=world_size
     )
+    torch.distributed.barrier()  # A rank that left now would break the others' handshake.
     return fn(rank)
 
 
