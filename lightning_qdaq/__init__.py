@@ -58,9 +58,10 @@ if TYPE_CHECKING:
     from lightning_qdaq.metrics import MeanAccumulator
     from lightning_qdaq.outcomes import TrialResult
     from lightning_qdaq.sweep.api import run_sweep
+    from lightning_qdaq.sweep.folder import load_results
     from lightning_qdaq.sweep.jobs import Job, start
     from lightning_qdaq.sweep.launch import launch
-    from lightning_qdaq.sweep.results import SweepResults, load_results
+    from lightning_qdaq.sweep.results import SweepResults
     from lightning_qdaq.trial import Trial, current_trial
     from lightning_qdaq.worker.command import Command
 
@@ -161,7 +162,8 @@ _MODULES = {
     "sweep.api": ("run_sweep",),
     "sweep.jobs": ("Job", "start"),
     "sweep.launch": ("launch",),
-    "sweep.results": ("SweepResults", "load_results"),
+    "sweep.folder": ("load_results",),
+    "sweep.results": ("SweepResults",),
     "trial": ("Trial", "current_trial"),
     "worker.command": ("Command",),
 }
