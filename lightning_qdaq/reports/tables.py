@@ -1,0 +1,111 @@
+"""One table of text, written for a terminal, a notebook, Markdown or LaTeX."""
+
+from __future__ import annotations
+
+import html
+import re
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass
+
+from lightning_qdaq.text import printable
+
+_LATEX = str.maketrans(
+    {
+        **{character: f"\\{character}" for character in "&%$#_{}"},
+        # After the \\ that ends a row, a bracket or a star would be read as its argument.
+        **{character: f"{{{character}}}" for character in "[]*"},
+        "\\": r"\textbackslash{}",
+        "~": r"\textasciitilde{}",
+        "^": r"\textasciicircum{}",
+        "<": r"\textless{}",
+        ">": r"\textgreater{}",
+        "|": r"\textbar{}",
+        '"': r"\texttt{\char34}",
+        "`": r"\textasciigrave{}",
+        "±": r"$\pm$",
+    }
+)
+# An underscore inside a word has no meaning in Markdown, and metrics' names are full of them.
+_MARKDOWN = re.compile(r"[\\`*\[\]|~$@]|(?<![^\W_])_|_(?![^\W_])|:(?=//)|(?<=www)\.")
+
+
+def _latex(text: str) -> str:
+    return re.sub(r"-(?=-)", "-{}", printable(text).translate(_LATEX))
+
+
+def _markdown(text: str) -> str:
+    return html.escape(_MARKDOWN.sub(r"\\\g<0>", printable(text)), quote=False)
+
+
+def _html(text: str) -> str:
+    return html.escape(printable(text))
+
+
+@dataclass(frozen=True)
+class Table:
+    """Cells of plain text, which every format shows as they are.
+
+    Attributes:
+        right: The indices of the columns that are aligned to the right.
+        notes: Lines that stand below the table.
+    """
+
+    headers: Sequence[str]
+    rows: Sequence[Sequence[str]]
+    right: Collection[int] = ()
+    notes: Sequence[str] = ()
+
+    def to_text(self) -> str:
+        return "\n".join([self._padded("simple", printable), *map(printable, self.notes)])
+
+    def to_markdown(self) -> str:
+        return "\n\n".join([self._padded("pipe", _markdown), *map(_markdown, self.notes)])
+
+    def to_latex(self) -> str:
+        def line(cells: Sequence[str]) -> str:
+            return " & ".join(map(_latex, cells)) + r" \\"
+
+        columns = "".join(side[0] for side in self._sides())
+        return "\n".join(
+            [
+                *(f"% {_latex(note)}" for note in self.notes),
+                rf"\begin{{tabular}}{{{columns}}}",
+                r"\hline",
+                line(self.headers),
+                r"\hline",
+                *map(line, self.rows),
+                r"\hline",
+                r"\end{tabular}",
+            ]
+        )
+
+    def to_html(self) -> str:
+        def line(tag: str, cells: Sequence[str]) -> str:
+            inner = "".join(
+                f'<{tag} style="text-align:{side}">{_html(cell)}</{tag}>'
+                for cell, side in zip(cells, self._sides(), strict=True)
+            )
+            return f"<tr>{inner}</tr>\n"
+
+        body = "".join(line("td", row) for row in self.rows)
+        notes = "".join(f"<p>{_html(note)}</p>" for note in self.notes)
+        # The classes keep a notebook's MathJax from typesetting what stands between two dollars.
+        return (
+            '<div class="tex2jax_ignore mathjax_ignore">'
+            f"<table><thead>{line('th', self.headers)}</thead><tbody>{body}</tbody></table>"
+            f"{notes}</div>"
+        )
+
+    def _sides(self) -> list[str]:
+        return ["right" if index in self.right else "left" for index in range(len(self.headers))]
+
+    def _padded(self, style: str, escape: Callable[[str], str]) -> str:
+        from tabulate import tabulate
+
+        return tabulate(
+            [[escape(cell) for cell in row] for row in self.rows],
+            [escape(header) for header in self.headers],
+            tablefmt=style,
+            colalign=self._sides() if self.rows else None,
+            disable_numparse=True,
+        )

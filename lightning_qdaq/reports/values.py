@@ -1,0 +1,94 @@
+"""Metrics as numbers, and numbers and parameters as the cells of a table."""
+
+from __future__ import annotations
+
+import math
+import numbers
+import statistics
+from collections.abc import Iterable, Mapping, Sequence
+
+from lightning_qdaq.outcomes import TrialResult
+from lightning_qdaq.text import printable, show_value
+
+ABSENT = "-"
+WIDEST_CELL = 48
+
+
+def as_number(value: object) -> float | None:
+    """``value`` as a float, or ``None`` if it is text, a container or the like."""
+    if not isinstance(value, float | numbers.Real):
+        return None
+    try:
+        return float(value)
+    except OverflowError:
+        return -math.inf if value < 0 else math.inf
+
+
+def finite(value: object) -> float | None:
+    number = as_number(value)
+    return number if number is not None and math.isfinite(number) else None
+
+
+def mean_and_std(values: Sequence[float]) -> tuple[float, float]:
+    """The mean and the sample standard deviation, each NaN where it is not defined."""
+    if not values:
+        return math.nan, math.nan
+    if len(values) == 1 or not all(map(math.isfinite, values)):
+        return sum(values) / len(values), math.nan
+    mean = statistics.mean(values)  # Exact, so that equal values have no spread.
+    return mean, math.hypot(*(value - mean for value in values)) / math.sqrt(len(values) - 1)
+
+
+def numeric_metrics(trials: Iterable[TrialResult]) -> list[str]:
+    """The metrics whose last value is a number in some trial, in the order first seen."""
+    return list(
+        dict.fromkeys(
+            name
+            for trial in trials
+            for name, value in trial.metrics.items()
+            if as_number(value) is not None
+        )
+    )
+
+
+def show_mean(mean: float, std: float = math.nan, digits: int | None = None) -> str:
+    """``0.8012 ± 0.0031``, with ``digits`` decimals or as many as the size calls for."""
+    size = max(abs(mean), std) if math.isfinite(std) else abs(mean)
+    if digits is not None:
+        style = f".{digits}f"
+    elif size == 0 or 1e-2 <= size < 1e2:
+        style = ".4f"
+    elif 1e-4 <= size < 1e7:
+        style = ".6f" if size < 1 else ".1f"
+    else:
+        style = ".3e"
+    return f"{mean:{style}}" if math.isnan(std) else f"{mean:{style}} ± {std:{style}}"
+
+
+def shorten(text: str, width: int = WIDEST_CELL) -> str:
+    """Cut the middle out of a long text: paths and reprs tend to differ at either end."""
+    half = (width - 3) // 2
+    return text if len(text) <= width else f"{text[:half]}...{text[-half:]}"
+
+
+def parameter_columns(configs: Sequence[Mapping[str, object]]) -> dict[str, list[str]]:
+    """For each parameter, its text in each configuration. Different values never look alike."""
+    names = dict.fromkeys(name for params in configs for name in params)
+    return {name: _column(name, configs) for name in names}
+
+
+def varied(columns: Mapping[str, list[str]]) -> dict[str, list[str]]:
+    """The columns that tell configurations apart; all of them if none does."""
+    return {name: cells for name, cells in columns.items() if len(set(cells)) > 1} or dict(columns)
+
+
+def _column(name: str, configs: Sequence[Mapping[str, object]]) -> list[str]:
+    exact = [repr(params[name]) if name in params else ABSENT for params in configs]
+    plain = [
+        printable(show_value(params[name]) or "''") if name in params else ABSENT
+        for params in configs
+    ]
+    for cells in ([shorten(cell) for cell in plain], plain):
+        if len(set(cells)) == len(set(exact)):
+            return cells
+    return [printable(cell) for cell in exact]
