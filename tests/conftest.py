@@ -1,7 +1,10 @@
 import os
+import sys
 
 import pytest
 from hypothesis import settings
+
+from tests import fake_nvml
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=50)
 settings.load_profile("seeded")
@@ -28,3 +31,17 @@ def _isolated(tmp_path, tmp_path_factory, monkeypatch):
     yield
     os.environ.clear()
     os.environ.update(before)
+
+
+@pytest.fixture
+def fake_gpus(tmp_path_factory, monkeypatch):
+    """``fake_gpus(4)`` shows four GPUs to this process and to those of ``tests.processes``."""
+
+    def install(count):
+        path = tmp_path_factory.mktemp("nvml") / "machine.json"
+        os.environ["FAKE_NVML"] = str(path)
+        os.environ.pop("CUDA_VISIBLE_DEVICES", None)
+        monkeypatch.setitem(sys.modules, "pynvml", fake_nvml.Nvml())
+        return fake_nvml.Machine(path, count)
+
+    return install

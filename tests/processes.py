@@ -8,6 +8,8 @@ import traceback
 
 import cloudpickle
 
+from tests import fake_nvml
+
 _context = multiprocessing.get_context("forkserver")
 _context.set_forkserver_preload(["lightning", "torchvision", "pytest", "tests.processes"])
 
@@ -42,6 +44,8 @@ def _serve(payload, environment, folder, output, sender):
     os.environ.clear()
     os.environ.update(environment)
     os.chdir(folder)
+    if "FAKE_NVML" in environment:
+        sys.modules["pynvml"] = fake_nvml.Nvml()
     if output is not None:
         descriptor = os.open(output, os.O_WRONLY | os.O_CREAT | os.O_APPEND)
         os.dup2(descriptor, 1)

@@ -1,0 +1,101 @@
+"""Turn a ``devices`` argument into slots."""
+
+from __future__ import annotations
+
+import numbers
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from lightning_qdaq.devices.discovery import Gpu, usable_cores, visible_gpus
+from lightning_qdaq.errors import ArgumentError
+
+Device = int | str
+Devices = str | Sequence[Device | Sequence[Device]]
+
+_FORMS = "[1, 3], [[0, 1], [2, 3]], ['cpu', 'cpu'], '1,3', 'cpu' or 'auto'"
+
+
+@dataclass(frozen=True, eq=False)
+class Slot:
+    """The devices of one trial. Two ``"cpu"`` slots are alike but not the same.
+
+    Attributes:
+        entry: The slot as the caller listed it: ``3``, ``[0, 1]`` or ``"cpu"``.
+        gpus: What its indices stand for on this machine.
+    """
+
+    entry: Device | list[Device]
+    gpus: tuple[Gpu, ...] = ()
+
+    @property
+    def devices(self) -> list[Device]:
+        return list(self.entry) if isinstance(self.entry, list) else [self.entry]
+
+
+def find_slots(devices: object) -> list[Slot]:
+    """The slots that ``devices`` means on this machine."""
+    listed = parse_slots(devices)
+    if listed == "auto" and (gpus := visible_gpus()):
+        return [Slot(gpu.index, (gpu,)) for gpu in gpus]
+    if isinstance(listed, str):
+        return [Slot("cpu") for _ in range(usable_cores())]
+    indices = [[d for d in slot.devices if isinstance(d, int)] for slot in listed]
+    gpus = visible_gpus() if any(indices) else []
+    return [
+        Slot(slot.entry, tuple(_gpu(gpus, index) for index in wanted))
+        for slot, wanted in zip(listed, indices, strict=True)
+    ]
+
+
+def parse_slots(devices: Any) -> str | list[Slot]:
+    """Check the form of ``devices``. ``"auto"`` and ``"cpu"`` depend on the machine, and stay."""
+    if isinstance(devices, str):
+        if devices.strip() in ("auto", "cpu"):
+            return devices.strip()
+        words = [word.strip() for word in devices.strip().removesuffix(",").split(",")]
+        devices = [int(word) if word.isdecimal() else word for word in words]
+    elif hasattr(devices, "tolist"):
+        devices = devices.tolist()
+    if isinstance(devices, numbers.Integral):
+        raise ArgumentError(
+            f"devices={devices} could be a count or an index. Pass [{devices}] for that GPU, "
+            f"or list(range({devices})) for that many."
+        )
+    if not isinstance(devices, Sequence) or not devices:
+        raise ArgumentError(f"devices={devices!r} lists no slots. Pass, for example, {_FORMS}.")
+    slots = [Slot(_entry(entry)) for entry in devices]
+    indices = [device for slot in slots for device in slot.devices if device != "cpu"]
+    if twice := [index for index in indices if indices.count(index) > 1]:
+        raise ArgumentError(
+            f"devices lists GPU {twice[0]} twice. To let trials share it, pass trials_per_device."
+        )
+    return slots
+
+
+def _entry(entry: object) -> Device | list[Device]:
+    if not isinstance(entry, list | tuple | range):
+        return _device(entry)
+    group = [_device(device) for device in entry]
+    if len({type(device) for device in group}) != 1:
+        raise ArgumentError(f"The slot {entry!r} must list either GPU indices or 'cpu's.")
+    return group
+
+
+def _device(device: object) -> Device:
+    if isinstance(device, str) and device == "cpu":
+        return device
+    if isinstance(device, numbers.Integral) and not isinstance(device, bool) and int(device) >= 0:
+        return int(device)
+    raise ArgumentError(
+        f"{device!r} in devices is neither a GPU index nor 'cpu'. Pass, for example, {_FORMS}."
+    )
+
+
+def _gpu(gpus: list[Gpu], index: int) -> Gpu:
+    if index < len(gpus):
+        return gpus[index]
+    visible = {0: "none is visible. Pass devices='cpu' to do without", 1: "1 is visible (0)"}.get(
+        len(gpus), f"{len(gpus)} are visible (0-{len(gpus) - 1})"
+    )
+    raise ArgumentError(f"GPU {index} does not exist: {visible}.")
