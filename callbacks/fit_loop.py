@@ -1,0 +1,83 @@
+"""All that an exact resume needs from Lightning's fit loop, for which it has no public hooks."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+
+from lightning import Trainer
+
+
+def train_loaders(trainer: Trainer) -> list[object]:
+    """Return the training loaders as a flat list, however the user has nested them."""
+    combined = trainer.fit_loop._combined_loader
+    return [] if combined is None else list(combined.flattened)
+
+
+def has_trained(trainer: Trainer) -> bool:
+    return trainer.fit_loop.total_batch_idx >= 0
+
+
+def is_between_epochs(trainer: Trainer) -> bool:
+    """Whether an epoch has run all its batches and validation, and the next has not begun."""
+    epochs = trainer.fit_loop.epoch_progress.current
+    return trainer.is_last_batch and epochs.ready == epochs.processed
+
+
+def before_first_epoch(trainer: Trainer, action: Callable[[], None]) -> None:
+    """Call ``action`` once, after every ``on_train_start`` hook and before the epoch's hooks.
+
+    A callback's own hooks will not do: the module's and other callbacks' run on both sides of them.
+    """
+    loop = trainer.fit_loop
+
+    def on_advance_start() -> None:
+        cancel_before_first_epoch(trainer)
+        action()
+        loop.on_advance_start()
+
+    vars(loop)["on_advance_start"] = on_advance_start
+
+
+def cancel_before_first_epoch(trainer: Trainer) -> None:
+    vars(trainer.fit_loop).pop("on_advance_start", None)
+
+
+def start_next_epoch_as_usual(trainer: Trainer) -> None:
+    """Make a loop that was loaded between two epochs go on as if it had never stopped.
+
+    Lightning would keep the iterator that it made before ``set_epoch`` and before the random state
+    was back, and with ``max_steps`` it would enter the finished epoch again.
+    """
+    loop = trainer.fit_loop
+    for epochs in (loop.epoch_progress.total, loop.epoch_progress.current):
+        epochs.completed = epochs.processed  # type: ignore[attr-defined]
+    loop.epoch_loop.restarting = False
+    loop.epoch_loop.val_loop.on_iteration_done()
+    loop.epoch_loop.on_iteration_done()
+    loop.on_iteration_done()
+
+
+def due_plateau_steps(trainer: Trainer) -> dict[int, float]:
+    """Return the metric for each plateau scheduler, by index, that this epoch has yet to step.
+
+    Lightning steps them after it writes the epoch's checkpoint, and never makes up for it.
+    """
+    epochs = trainer.fit_loop.epoch_progress.total
+    is_ending = is_between_epochs(trainer) or (trainer.is_last_batch and trainer.validating)
+    is_automatic = trainer.lightning_module.automatic_optimization
+    if not (is_ending and is_automatic and epochs.completed < epochs.ready):
+        return {}
+    return {
+        index: float(trainer.callback_metrics[config.monitor])
+        for index, config in enumerate(trainer.lr_scheduler_configs)
+        if config.reduce_on_plateau
+        and config.interval == "epoch"
+        and (trainer.current_epoch + 1) % config.frequency == 0
+        and config.monitor in trainer.callback_metrics
+    }
+
+
+def take_plateau_steps(trainer: Trainer, metrics: Mapping[int, float]) -> None:
+    for index, config in enumerate(trainer.lr_scheduler_configs):
+        if config.reduce_on_plateau and index in metrics:
+            trainer.lightning_module.lr_scheduler_step(config.scheduler, metrics[index])
