@@ -143,9 +143,20 @@ def count_statuses(trials: Iterable[TrialResult]) -> str:
     return ", ".join(f"{count:,} {status}" for status, count in sorted(counts.items()))
 
 
+def row_labels(summary: Summary) -> list[str]:
+    """Each row's rank, and the parameters that set it apart."""
+    columns = varied(parameter_columns([row.params for row in summary]))
+    labels = [
+        " ".join(f"{name}={cells[index]}" for name, cells in columns.items()) or row.trials[0].name
+        for index, row in enumerate(summary)
+    ]
+    return [printable(f"{rank}. {label}") for rank, label in enumerate(labels, 1)]
+
+
 def ranking_table(
-    summary: Summary, *, digits: int | None = None, limit: int | None = None
+    summary: Summary, *, digits: int | None = None, limit: int | None = None, rest: str = "print()"
 ) -> Table:
+    """``rest`` names the way to see the rows past ``limit``."""
     if digits is not None and (type(digits) is not int or digits < 0):
         raise ArgumentError(f"digits is a number of decimals, such as 2, not {digits!r}.")
     every = parameter_columns([row.params for row in summary])
@@ -173,7 +184,7 @@ def ranking_table(
     if any(row.mixed for row in shown):
         notes.append("mixed: other code than that of the latest call had a part in this row.")
     if len(shown) < len(summary):
-        notes.append(f"The first {len(shown)} of {len(summary):,} rows; print() shows them all.")
+        notes.append(f"The best {len(shown)} of {len(summary):,} rows; {rest} shows them all.")
     return Table(headers, rows, right, notes)
 
 

@@ -16,7 +16,9 @@ WIDEST_CELL = 48
 
 def as_number(value: object) -> float | None:
     """``value`` as a float, or ``None`` if it is text, a container or the like."""
-    if not isinstance(value, float | numbers.Real):
+    if type(value) is float:  # Histories are long, and the test for Real is slow.
+        return value
+    if not isinstance(value, numbers.Real):
         return None
     try:
         return float(value)
@@ -24,9 +26,10 @@ def as_number(value: object) -> float | None:
         return -math.inf if value < 0 else math.inf
 
 
-def finite(value: object) -> float | None:
+def drawable(value: object) -> float:
+    """``value`` as a float, or NaN if an axis could not hold it without overflowing."""
     number = as_number(value)
-    return number if number is not None and math.isfinite(number) else None
+    return number if number is not None and abs(number) < 1e150 else math.nan
 
 
 def mean_and_std(values: Sequence[float]) -> tuple[float, float]:
@@ -36,7 +39,11 @@ def mean_and_std(values: Sequence[float]) -> tuple[float, float]:
     if len(values) == 1 or not all(map(math.isfinite, values)):
         return sum(values) / len(values), math.nan
     mean = statistics.mean(values)  # Exact, so that equal values have no spread.
-    return mean, math.hypot(*(value - mean for value in values)) / math.sqrt(len(values) - 1)
+    return mean, sample_std(values, mean)
+
+
+def sample_std(values: Sequence[float], mean: float) -> float:
+    return math.hypot(*(value - mean for value in values)) / math.sqrt(len(values) - 1)
 
 
 def numeric_metrics(trials: Iterable[TrialResult]) -> list[str]:
@@ -88,7 +95,11 @@ def _column(name: str, configs: Sequence[Mapping[str, object]]) -> list[str]:
         printable(show_value(params[name]) or "''") if name in params else ABSENT
         for params in configs
     ]
-    for cells in ([shorten(cell) for cell in plain], plain):
+    brief = [
+        repr(float(f"{value:.6g}")) if type(value := params.get(name)) is float else shorten(cell)
+        for params, cell in zip(configs, plain, strict=True)
+    ]
+    for cells in (brief, plain):
         if len(set(cells)) == len(set(exact)):
             return cells
     return [printable(cell) for cell in exact]

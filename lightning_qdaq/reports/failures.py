@@ -1,0 +1,43 @@
+"""Failed trials, grouped by what went wrong."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Iterable
+from pathlib import Path
+
+from lightning_qdaq.outcomes import TrialResult
+from lightning_qdaq.reports.values import shorten
+
+_TAIL_BYTES, _TAIL_LINES = 4000, 20
+_TRACEBACK = "Traceback (most recent call last):"
+
+
+def headline(trial: TrialResult) -> str:
+    """The line of a traceback that names the exception, or the first of any other error."""
+    error = trial.error or ""
+    lines = error.rpartition(_TRACEBACK)[2].splitlines()
+    line = next((line for line in lines if line.strip() and not line[0].isspace()), None)
+    return shorten(line or error.strip() or trial.status, 200)
+
+
+def by_cause(trials: Iterable[TrialResult]) -> list[list[TrialResult]]:
+    """Group trials whose headlines differ at most in numbers, the largest group first."""
+    groups: dict[str, list[TrialResult]] = {}
+    for trial in trials:
+        groups.setdefault(re.sub(r"\d+(\.\d+)?", "0", headline(trial)), []).append(trial)
+    return sorted(groups.values(), key=len, reverse=True)
+
+
+def log_tail(path: Path | None) -> str:
+    """The last lines of a log of any size; nothing if the log is gone."""
+    if path is None:
+        return ""
+    try:
+        with open(path, "rb") as log:
+            log.seek(max(0, log.seek(0, os.SEEK_END) - _TAIL_BYTES))
+            text = log.read(_TAIL_BYTES).decode(errors="replace")
+    except OSError:
+        return ""
+    return "\n".join(text.splitlines()[-_TAIL_LINES:])
