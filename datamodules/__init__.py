@@ -1,1 +1,7 @@
-"""CIFAR as a Lightning data module and as a data set."""
+"""CIFAR-10, CIFAR-100 and a synthetic stand-in, as a data module and as plain datasets."""
+
+from lightning_qdaq.datamodules.catalog import dataset_mean_std, dataset_num_classes
+from lightning_qdaq.datamodules.cifar import CIFARDataModule
+from lightning_qdaq.datamodules.dataset import load_dataset
+
+__all__ = ["CIFARDataModule", "dataset_mean_std", "dataset_num_classes", "load_dataset"]

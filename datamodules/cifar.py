@@ -1,0 +1,196 @@
+"""The data module."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from lightning_qdaq.datamodules import arguments
+from lightning_qdaq.datamodules.base import DataModule
+from lightning_qdaq.datamodules.catalog import PerChannel
+from lightning_qdaq.datamodules.dataset import ImageDataset, recipes
+from lightning_qdaq.datamodules.images import Integers
+from lightning_qdaq.datamodules.loader import BatchLoader
+from lightning_qdaq.datamodules.randomness import global_seed
+from lightning_qdaq.datamodules.sampling import EpochSampler, InOrder, Passes, Shard, batch_bounds
+from lightning_qdaq.datamodules.source import Source
+from lightning_qdaq.datamodules.split import split
+
+
+class CIFARDataModule(DataModule):
+    """CIFAR-10, CIFAR-100 or synthetic images, augmented a whole batch at a time.
+
+    The loaders yield ``(float32 images [N, 3, H, W], int64 labels)``, also with no Trainer. Under
+    a Trainer on a GPU the images stay on that GPU and are augmented there.
+
+    >>> data = CIFARDataModule(name="synthetic", batch_size=64)
+    >>> images, labels = next(iter(data.train_dataloader()))
+    >>> images.shape
+    torch.Size([64, 3, 32, 32])
+
+    Args:
+        root: A folder that holds, or is, the Python or binary version, its ``.tar.gz``, or
+            ``train/`` and ``test/`` with a folder of images per class.
+        name: ``"cifar-10"``, ``"cifar-100"``, or ``"synthetic"``, which needs no files.
+        batch_size: Images per batch on each rank.
+        val_size: How many training images are held out for validation; 0 for no validation.
+        train_size: How many of the others are trained on; by default all.
+        recipe: ``"standard"`` (pad, crop, flip), ``"none"``, or ``"resnet50"`` (blur, colour
+            jitter, flips, 224 pixels). All normalise, and evaluation is never random.
+        train_transform: From a PIL image to a tensor, instead of the recipe in training.
+        eval_transform: The same for validation, test and prediction.
+        seed: For shuffling and augmentation; ``None`` follows the global seed.
+        split_seed: Chooses the images for validation and training.
+        download: Whether to fetch the data set when ``root`` lacks it.
+        mirrors: Base URLs that serve the archive, tried instead of the official host.
+        verify: Whether to check the Python version's files against the official MD5s.
+        num_workers: Processes that run a custom transform. The recipes need none.
+        eval_batch_size: Images per batch in evaluation; by default ``batch_size``.
+        drop_last: Whether training skips a last batch that is not full.
+    """
+
+    def __init__(
+        self,
+        root: str | os.PathLike[str] = "data",
+        name: str = "cifar-10",
+        *,
+        batch_size: int = 128,
+        val_size: int = 5000,
+        train_size: int | None = None,
+        recipe: str = "standard",
+        train_transform: Callable[..., Any] | None = None,
+        eval_transform: Callable[..., Any] | None = None,
+        seed: int | None = None,
+        split_seed: int = 0,
+        download: bool = True,
+        mirrors: Sequence[str] | None = None,
+        verify: bool = True,
+        num_workers: int = 0,
+        eval_batch_size: int | None = None,
+        drop_last: bool = False,
+    ) -> None:
+        super().__init__()
+        self._source = Source.checked(name, root, download=download, mirrors=mirrors, verify=verify)
+        self.name = self._source.spec.name
+        self.batch_size = arguments.integer("batch_size", batch_size, minimum=1)
+        self.val_size = arguments.integer("val_size", val_size, minimum=0)
+        self.train_size = arguments.optional_integer("train_size", train_size, minimum=1)
+        recipes(recipe)
+        self.recipe = recipe
+        self.train_transform = arguments.transform("train_transform", train_transform)
+        self.eval_transform = arguments.transform("eval_transform", eval_transform)
+        self.seed = arguments.optional_integer("seed", seed)
+        self.split_seed = arguments.integer("split_seed", split_seed)
+        self.num_workers = arguments.integer("num_workers", num_workers, minimum=0)
+        self.eval_batch_size = arguments.optional_integer(
+            "eval_batch_size", eval_batch_size, minimum=1
+        )
+        self.drop_last = arguments.flag("drop_last", drop_last)
+        self._passes = Passes()
+        self._fit_seed: int | None = None
+
+    @property
+    def root(self) -> Path:
+        """Where the data set is, or will be downloaded to."""
+        return self._source.root
+
+    @property
+    def num_classes(self) -> int:
+        """10 or 100."""
+        return len(self._source.spec.classes)
+
+    @property
+    def classes(self) -> list[str]:
+        """The class names, by label. Asking for them starts no download."""
+        return list(self._source.classes())
+
+    @property
+    def mean(self) -> PerChannel:
+        """What the recipes subtract from each channel, on a scale from 0 to 1."""
+        return self._source.spec.mean
+
+    @property
+    def std(self) -> PerChannel:
+        """What the recipes then divide each channel by."""
+        return self._source.spec.std
+
+    def prepare_data(self) -> None:
+        """Download, check and cache the data set, as far as that has not been done."""
+        self._source.images()
+
+    def setup(self, stage: str | None = None) -> None:
+        """Open the data set. The loaders do so too, so only a Trainer has to call this."""
+        self._source.images()
+        if stage in ("fit", None):
+            self._split()  # Sizes that do not fit are refused before any training.
+        if stage == "fit" and self.trainer is not None and self.trainer.state.fn == "fit":
+            # Ranks divide one permutation among them, whatever each was seeded with.
+            self._fit_seed = self.trainer.strategy.broadcast(global_seed())
+
+    def train_dataloader(self) -> BatchLoader:
+        """Return shuffled, augmented batches, which differ from one pass to the next."""
+        rows, _ = self._split()
+        dataset = ImageDataset(self._source, rows, recipes(self.recipe).train, self.train_transform)
+        bounds = batch_bounds(len(rows), self.batch_size, self._shard(), drop_last=self.drop_last)
+        overfit = self.trainer is not None and self.trainer.overfit_batches > 0
+        order = InOrder if overfit else EpochSampler
+        sampler = order(len(rows), bounds, self._training_seed(), self._passes)
+        return self._loader(dataset, sampler, self.batch_size)
+
+    def val_dataloader(self) -> BatchLoader | list[BatchLoader]:
+        """Return the held-out images; with ``val_size=0`` an empty list, which Lightning skips."""
+        return self._evaluation(self._split()[1]) if self.val_size else []
+
+    def test_dataloader(self) -> BatchLoader:
+        """Return the test images in the files' order. Ranks take consecutive parts of them."""
+        return self._evaluation(self._source.images().rows(train=False))
+
+    def predict_dataloader(self) -> BatchLoader:
+        """Return the same batches as ``test_dataloader``."""
+        return self.test_dataloader()
+
+    def state_dict(self) -> dict[str, Any]:
+        """Return the seed in use, so that even a run that nobody seeded resumes exactly."""
+        return {"seed": self._training_seed()}
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        """Go on with a checkpoint's seed, unless ``seed`` was given."""
+        self._fit_seed = state_dict["seed"]
+
+    def _training_seed(self) -> int:
+        if self.seed is not None:
+            return self.seed
+        if self._fit_seed is not None:
+            return self._fit_seed
+        return global_seed(shared=self._shard().world_size > 1)
+
+    def _split(self) -> tuple[Integers, Integers]:
+        images = self._source.images()
+        labels = images.labels[: images.train_count]
+        return split(
+            labels, val_size=self.val_size, train_size=self.train_size, seed=self.split_seed
+        )
+
+    def _shard(self) -> Shard:
+        if self.trainer is not None:
+            return Shard(self.trainer.global_rank, self.trainer.world_size)
+        if torch.distributed.is_available() and torch.distributed.is_initialized():
+            return Shard(torch.distributed.get_rank(), torch.distributed.get_world_size())
+        return Shard()
+
+    def _evaluation(self, rows: Integers) -> BatchLoader:
+        recipe = recipes(self.recipe).evaluate
+        dataset = ImageDataset(self._source, rows, recipe, self.eval_transform)
+        batch_size = self.eval_batch_size or self.batch_size
+        bounds = batch_bounds(len(rows), batch_size, self._shard(), drop_last=False)
+        return self._loader(dataset, InOrder(len(rows), bounds, 0, Passes()), batch_size)
+
+    def _loader(self, dataset: ImageDataset, sampler: EpochSampler, batch_size: int) -> BatchLoader:
+        loader = BatchLoader(dataset, sampler, batch_size=batch_size, num_workers=self.num_workers)
+        if self.trainer is not None and self.trainer.strategy.root_device.type == "cuda":
+            loader.to(self.trainer.strategy.root_device)
+        return loader

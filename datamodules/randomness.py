@@ -1,0 +1,45 @@
+"""Random streams that follow from a key alone, so that no run depends on consumed global state."""
+
+from __future__ import annotations
+
+import os
+import random
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import numpy as np
+import torch
+
+
+def stream(*key: int) -> np.random.RandomState:
+    """Return the generator for ``key``.
+
+    NumPy promises the same numbers in every release for ``RandomState`` but not for ``Generator``,
+    and an upgrade must not move images between training and validation.
+    """
+    return np.random.RandomState(np.random.PCG64([len(key), *(part % 2**64 for part in key)]))
+
+
+def global_seed(*, shared: bool = False) -> int:
+    """Return Lightning's global seed or else PyTorch's.
+
+    With ``shared``, ranks have to agree without talking. PyTorch's seed may differ among them, so
+    0 takes its place, as in PyTorch's ``DistributedSampler``.
+    """
+    return int(os.environ.get("PL_GLOBAL_SEED") or (0 if shared else torch.initial_seed()))
+
+
+@contextmanager
+def seeded_globals(*key: int) -> Iterator[None]:
+    """Seed the global generators that a transform may draw from, and put them back afterwards."""
+    python, numpy, pytorch = random.getstate(), np.random.get_state(), torch.get_rng_state()
+    seeds = stream(*key).randint(2**32, size=3, dtype=np.int64).tolist()
+    random.seed(seeds[0])
+    np.random.seed(seeds[1])
+    torch.default_generator.manual_seed(seeds[2])  # torch.manual_seed would reseed the GPUs too.
+    try:
+        yield
+    finally:
+        random.setstate(python)
+        np.random.set_state(numpy)
+        torch.set_rng_state(pytorch)

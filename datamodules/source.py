@@ -1,0 +1,89 @@
+"""Which data set to open and where: from the user's arguments to its images."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from lightning_qdaq.datamodules import arguments, forms
+from lightning_qdaq.datamodules.cache import open_cached
+from lightning_qdaq.datamodules.catalog import OFFICIAL_HOST, PublishedSpec, Spec, lookup
+from lightning_qdaq.datamodules.download import download
+from lightning_qdaq.datamodules.images import Images
+from lightning_qdaq.datamodules.synthetic import synthetic_images
+from lightning_qdaq.errors import DataError
+
+
+@dataclass(eq=False)
+class Source:
+    """Opens a data set on first use. It pickles without the images, and opens them again."""
+
+    spec: Spec
+    root: Path
+    download: bool
+    mirrors: tuple[str, ...]
+    verify: bool
+    _images: Images | None = field(default=None, init=False, repr=False)
+
+    @classmethod
+    def checked(
+        cls,
+        name: str,
+        root: str | os.PathLike[str],
+        *,
+        download: bool,
+        mirrors: Sequence[str] | str | None,
+        verify: bool,
+    ) -> Source:
+        return cls(
+            lookup(name),
+            arguments.folder(root),
+            arguments.flag("download", download),
+            (OFFICIAL_HOST,) if mirrors is None else arguments.base_urls(mirrors),
+            arguments.flag("verify", verify),
+        )
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "_images": None}
+
+    def images(self) -> Images:
+        if self._images is None:
+            self._images = self._open()
+        return self._images
+
+    def classes(self) -> tuple[str, ...]:
+        """Return the class names in the files, or the official ones if there are no files yet."""
+        if self._images is None and not (
+            isinstance(self.spec, PublishedSpec)
+            and forms.find(self.root, self.spec, verify=self.verify)
+        ):
+            return self.spec.classes
+        return self.images().classes
+
+    def _open(self) -> Images:
+        spec = self.spec
+        if not isinstance(spec, PublishedSpec):
+            return synthetic_images()
+        try:
+            form = forms.find(self.root, spec, verify=self.verify) or self._fetch(spec)
+            return open_cached(form, spec.name, verify=self.verify)
+        except OSError as error:
+            raise DataError(
+                f"{spec.name} cannot be read from {self.root}: {error}. "
+                "Check that the file exists and that you may read it."
+            ) from error
+
+    def _fetch(self, spec: PublishedSpec) -> forms.Form:
+        absence = forms.explain_absence(self.root, spec)
+        if not self.download:
+            raise DataError(
+                f"{absence} Pass the folder that holds {spec.name}, or download=True to fetch it."
+            )
+        try:
+            download(self.root, spec, self.mirrors, verify=self.verify)
+        except DataError as error:
+            raise DataError(f"{absence} {error}") from error
+        return forms.archive_form(self.root / spec.python.archive, spec, self.verify)
