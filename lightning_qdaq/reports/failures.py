@@ -19,6 +19,8 @@ def headline(trial: TrialResult) -> str:
     error = trial.error or ""
     lines = error.rpartition(_TRACEBACK)[2].splitlines()
     line = next((line for line in lines if line.strip() and not line[0].isspace()), None)
+    if line and line.endswith(":") and line != lines[-1]:  # It introduces a program's output.
+        line += f" {lines[-1].strip()}"
     return shorten(line or error.strip() or trial.status, 200)
 
 

@@ -1,0 +1,69 @@
+"""``qdaq run``."""
+
+from __future__ import annotations
+
+import os
+import shlex
+from pathlib import Path
+from typing import Any
+
+from lightning_qdaq.cli.sweep_file import read_sweep_file
+from lightning_qdaq.cli.sweeping import check_options, placement, sweep_and_show
+from lightning_qdaq.cli.target import Target
+from lightning_qdaq.errors import ArgumentError
+from lightning_qdaq.reports.summary import SHOWN_ROWS
+from lightning_qdaq.reports.tables import Table
+from lightning_qdaq.sweep.plan import Plan
+from lightning_qdaq.text import counted, printable, show_slot
+from lightning_qdaq.worker.command import Command
+
+
+def execute(
+    file: Path, dry_run: bool, everything: bool, out: Path | None, devices: str | None
+) -> int:
+    sweep = read_sweep_file(file)
+    work, options = sweep.work, {"grid": None} | sweep.options | placement(out, devices)
+    shell = Path.cwd()
+    os.chdir(file.parent)
+    try:
+        plan = check_options(options, work if isinstance(work, Command) else None)
+        if isinstance(work, Target):
+            work.check()
+        if dry_run:
+            print(_describe(work, plan, options, None if everything else SHOWN_ROWS))
+            return 0
+        fn = work.load() if isinstance(work, Target) else work
+        return sweep_and_show(fn, options, shell)
+    except ArgumentError as error:
+        raise ArgumentError(f"{file}: {error}") from None
+    finally:
+        os.chdir(shell)
+
+
+def _describe(
+    work: Target | Command, plan: Plan, options: dict[str, Any], limit: int | None
+) -> str:
+    shown = plan.trials[:limit]
+    if isinstance(work, Command):
+        headers = ["id", "command"]
+        later: dict[str, Any] = {"dir": Path("DIR"), "attempt": 1, "checkpoint": None}
+        rows = [
+            [t.id, shlex.join(work.arguments(t.params, seed=t.seed, id=t.id, **later))]
+            for t in shown
+        ]
+    else:
+        # Reprs, because a dry run is where one sees whether 1e-3 was read as a number.
+        names = list(dict.fromkeys(name for trial in shown for name in trial.params))
+        headers = ["id", *names, "seed"]
+        rows = [
+            [t.id, *(repr(t.params[n]) if n in t.params else "-" for n in names), str(t.seed)]
+            for t in shown
+        ]
+    notes = []
+    if len(shown) < len(plan.trials):
+        notes.append(f"The first {len(shown)} trials; --all lists every one.")
+    slots = "; ".join(show_slot(slot.devices) for slot in plan.slots) or "the Ray cluster"
+    what = f" of {work}" if isinstance(work, Target) else ""
+    where = options.get("out") or "a new folder under runs/"
+    summary = f"Would run {counted(len(plan.trials), 'trial')}{what} on {slots}, into {where}"
+    return f"{Table(headers, rows, notes=notes).to_text()}\n\n{printable(summary)}"

@@ -1,0 +1,121 @@
+"""A sweep file's keys, and their meaning."""
+
+from __future__ import annotations
+
+import difflib
+import inspect
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from lightning_qdaq.cli.document import LineError, Node, parse, read_text
+from lightning_qdaq.cli.target import Target
+from lightning_qdaq.errors import ArgumentError
+from lightning_qdaq.sweep.api import run_sweep
+from lightning_qdaq.worker.command import Command
+
+_OPTIONS = [
+    name for name in inspect.signature(run_sweep).parameters if name not in ("fn", "search")
+]
+_KEYS = ["target", "command", "env", *_OPTIONS]
+# What other tools call our keys, where the spelling would not lead there.
+_SYNONYMS = {
+    **dict.fromkeys(["fn", "function"], "target"),
+    **dict.fromkeys(["cmd", "program", "script"], "command"),
+    **dict.fromkeys(["params", "parameters", "space"], "grid"),
+    **dict.fromkeys(["gpu", "gpus"], "devices"),
+    **dict.fromkeys(["dir", "output", "output_dir"], "out"),
+    "metric": "monitor",
+    "direction": "mode",
+}
+_BARE_LIST = re.compile(r"\(?([\w.+-]+(?: *, *[\w.+-]+)+),?\)?")
+
+
+@dataclass(frozen=True, slots=True)
+class SweepFile:
+    """What to run, and the keywords for ``run_sweep``, whose values are not yet checked."""
+
+    work: Target | Command
+    options: dict[str, Any]
+
+
+def read_sweep_file(path: Path) -> SweepFile:
+    try:
+        return _interpret(parse(read_text(path)))
+    except ArgumentError as error:
+        raise ArgumentError(f"{path}: {error}") from None
+
+
+def _interpret(root: Node) -> SweepFile:
+    if not isinstance(root.value, dict):
+        raise ArgumentError("expected lines such as `target: train.py:train`. See qdaq run --help.")
+    entries: dict[str, Node] = root.value
+    for key, node in entries.items():
+        if key not in _KEYS:
+            raise LineError(node.line, _unknown(str(key)))
+    for key in ("grid", "configs"):
+        for node in _parameters(entries.get(key)):
+            _refuse_bare_list(node)
+    options = {key: node.plain() for key, node in entries.items() if key in _OPTIONS}
+    if "out" in entries and entries["out"].value is not None:
+        options["out"] = _text(entries["out"], "out")
+    return SweepFile(_work(entries), options)
+
+
+def _unknown(key: str) -> str:
+    if key == "search":
+        return "a search cannot be described in a file. Pass it to run_sweep() in Python."
+    if key.lower() in _SYNONYMS:
+        nearest = [_SYNONYMS[key.lower()]]
+    else:
+        nearest = difflib.get_close_matches(key.lower()[:100], _KEYS, n=1)
+    if nearest:
+        return f"unknown key {key!r}. Did you mean {nearest[0]!r}?"
+    return f"unknown key {key!r}. Parameters go under `grid`. The keys are: {', '.join(_KEYS)}."
+
+
+def _parameters(node: Node | None) -> Iterator[Node]:
+    """The values of a grid, or of each of a list of configurations."""
+    if node is not None:
+        for mapping in node.value if isinstance(node.value, list) else [node]:
+            if isinstance(mapping.value, dict):
+                yield from mapping.value.values()
+
+
+def _refuse_bare_list(node: Node) -> None:
+    """YAML reads ``lr: 0.1, 0.01`` as one string, which would silently make one trial."""
+    if match := _BARE_LIST.fullmatch(node.bare or ""):
+        problem = f'write [{match[1]}] for several values, or "{node.bare}" for one string.'
+        raise LineError(node.line, problem)
+
+
+def _work(entries: dict[str, Node]) -> Target | Command:
+    target, command, env = (entries.get(key) for key in ("target", "command", "env"))
+    if target is not None and command is not None:
+        raise LineError(max(target.line, command.line), "give `target` or `command`, not both.")
+    if target is not None:
+        if env is not None:
+            raise LineError(env.line, "`env` goes with `command`. A target inherits qdaq's own.")
+        return Target.parse(_text(target, "target"))
+    if command is None:
+        raise ArgumentError(
+            "nothing to run. Add `target: train.py:train` or `command: python train.py {params}`."
+        )
+    if env is not None and not isinstance(env.value, dict):
+        raise LineError(env.line, "`env` maps names to values, as in `env: {WANDB_MODE: offline}`.")
+    nodes = {} if env is None else env.value
+    variables = {name: _text(node, f"env.{name}") for name, node in nodes.items()}
+    if isinstance(command.value, list):
+        return Command([_text(node, "an argument") for node in command.value], env=variables)
+    return Command(_text(command, "command"), env=variables)
+
+
+def _text(node: Node, what: str) -> str:
+    """A scalar as it was typed: a program must get ``1e-3`` and ``true``, not their values."""
+    if isinstance(node.value, list | dict):
+        raise LineError(node.line, f"{what} must be text. Quote text that starts with {{ or [.")
+    if node.bare == "":
+        raise LineError(node.line, f"{what} has no value.")
+    return str(node.value) if node.bare is None else node.bare

@@ -1,0 +1,51 @@
+from pathlib import Path
+
+import pytest
+
+from lightning_qdaq import load_results
+from lightning_qdaq.cli import demo
+from lightning_qdaq.cli.main import main
+
+
+def test_the_demo_learns_from_synthetic_images_and_says_so(qdaq_process):
+    def smaller(arguments):
+        demo.LEARNING_RATES, demo.SYNTHETIC_SIZES = [0.01], {"train_size": 1280, "val_size": 200}
+        return main(arguments)
+
+    status, output = qdaq_process(
+        "demo", "--epochs=2", "--devices=[cpu]", "--out=demo", entry=smaller
+    )
+    assert status == 0, output
+    results = load_results("demo")
+    (row,) = results.summary()
+    assert row.mean > 0.25
+    assert "synthetic" in output
+    assert f"{row.mean:.4f} ± {row.std:.4f}" in output
+    assert "2 completed in " in output
+    assert "The results are in demo." in output
+    assert results.time_report().phases["backward"] > 0
+
+
+def test_a_folder_without_cifar_fails_once_before_the_sweep(qdaq_process):
+    Path("empty").mkdir()
+    status, output = qdaq_process("demo", "--data", "empty")
+    assert status == 2
+    assert output.count("error") == 1
+    assert "--download" in output
+    assert not Path("runs").exists()
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ("--data nowhere", "nowhere does not exist"),
+        ("--download", "needs --data"),
+        ("--epochs 0", "whole number from 1"),
+        ("--devices 999", "GPU 999 does not exist"),
+        ("--devices [[0", "no list of slots"),
+    ],
+)
+def test_bad_options_are_refused(qdaq, arguments, message):
+    result = qdaq("demo", *arguments.split())
+    assert (result.status, result.out) == (2, "")
+    assert message in result.err

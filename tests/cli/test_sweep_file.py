@@ -1,0 +1,57 @@
+from pathlib import Path
+
+import pytest
+
+from lightning_qdaq import ArgumentError
+from lightning_qdaq.cli.sweep_file import read_sweep_file
+
+
+def read(*lines):
+    Path("sweep.yaml").write_text("\n".join(lines))
+    return read_sweep_file(Path("sweep.yaml"))
+
+
+def test_keys_are_options_of_run_sweep():
+    sweep = read("target: a.b:c", "grid: {lr: [1e-3]}", "timeout: 1e3", "devices: 1,3", "out: 2024")
+    assert str(sweep.work) == "a.b:c"
+    assert sweep.options == {
+        "grid": {"lr": [0.001]},
+        "timeout": 1e3,
+        "devices": "1,3",
+        "out": "2024",
+    }
+
+
+def test_a_program_gets_its_arguments_and_variables_as_they_were_typed():
+    command = read('command: [run, 1e-3, true, 010, "{lr}"]', "env: {A: 1.10, B: false}").work
+    assert command.arguments({"lr": 1}) == ["run", "1e-3", "true", "010", "1"]
+    assert command.env == {"A": "1.10", "B": "false"}
+
+
+@pytest.mark.parametrize(
+    ("typed", "meant"),
+    [("seed", "seeds"), ("Grid", "grid"), ("max-retries", "retries"), ("gpus", "devices")],
+)
+def test_an_unknown_key_gets_the_nearest_right_one(typed, meant):
+    with pytest.raises(ArgumentError, match=rf"^sweep.yaml: line 2: .*Did you mean '{meant}'\?"):
+        read("target: a:b", f"{typed}:", "  - 1")
+
+
+@pytest.mark.parametrize(
+    ("lines", "message"),
+    [
+        ([], "expected lines such as"),
+        (["grid: {}"], "nothing to run"),
+        (["target: a:b", "command: c"], "line 2: .* not both"),
+        (["target: train.py"], "must name a function"),
+        (["target:"], "line 1: target has no value"),
+        (["target: a:b", "env: {A: b}"], "line 2: `env` goes with `command`"),
+        (["target: a:b", "lr: [1]"], "line 2: .*Parameters go under `grid`"),
+        (["command: [run, {lr}]"], "line 1: .*Quote"),
+        (["target: a:b", "grid:", "  lr: 0.1, 1e-2"], r"line 3: write \[0.1, 1e-2\] for several"),
+        (["target: a:b", "configs:", "- betas: (0.9, 0.99)"], r"line 3: write \[0.9, 0.99\]"),
+    ],
+)
+def test_a_file_that_is_unclear_is_refused(lines, message):
+    with pytest.raises(ArgumentError, match=message):
+        read(*lines)
