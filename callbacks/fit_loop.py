@@ -1,4 +1,4 @@
-"""All that an exact resume needs from Lightning's fit loop, for which it has no public hooks."""
+"""What seeding and resuming need from Lightning's fit loop, for which it has no public hooks."""
 
 from __future__ import annotations
 
@@ -11,6 +11,19 @@ def train_loaders(trainer: Trainer) -> list[object]:
     """Return the training loaders as a flat list, however the user has nested them."""
     combined = trainer.fit_loop._combined_loader
     return [] if combined is None else list(combined.flattened)
+
+
+def validation_loaders(trainer: Trainer) -> list[object]:
+    combined = trainer.fit_loop.epoch_loop.val_loop._combined_loader
+    return [] if combined is None else list(combined.flattened)
+
+
+def restart_train_loaders(trainer: Trainer) -> None:
+    """Replace the first epoch's iterator and workers, which exist before ``on_train_start``."""
+    fetcher = trainer.fit_loop._data_fetcher
+    if fetcher is not None and not trainer.fit_loop.restarting:  # Or a loader would lose its place.
+        fetcher.teardown()
+        iter(fetcher)
 
 
 def has_trained(trainer: Trainer) -> bool:

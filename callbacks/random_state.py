@@ -6,10 +6,11 @@ import os
 from typing import Any
 
 import torch.distributed as dist
-from lightning import Callback, LightningModule, Trainer
+from lightning import LightningModule, Trainer
 from lightning.pytorch.utilities import rank_zero_warn
 
 from lightning_qdaq.callbacks import fit_loop, generators
+from lightning_qdaq.callbacks.base import Callback
 from lightning_qdaq.errors import QdaqError
 from lightning_qdaq.trial import current_trial
 
@@ -22,13 +23,14 @@ _FORMAT = 1
 class RandomState(Callback):
     """Keeps every rank's random state in checkpoints, and restores it when ``fit`` resumes.
 
-    It draws no random numbers and has no hook per step. Of several in one Trainer, the first acts.
+    It draws no random numbers and has no hook per step. Of several in one Trainer, only one acts.
 
     Example:
         >>> trainer = Trainer(callbacks=[RandomState()], accelerator="cpu")
     """
 
     def __init__(self) -> None:
+        super().__init__()
         self._loaded: dict[str, Any] | None = None
 
     def on_save_checkpoint(
@@ -43,10 +45,15 @@ class RandomState(Callback):
     ) -> None:
         if trainer.state.fn != "fit" or not self._acts_in(trainer):
             return
-        self._loaded = _resumable_state(checkpoint)
-        if self._loaded is not None and self._loaded["seed"] is not None:
+        state = self._loaded = _resumable_state(checkpoint)
+        if state is None:
+            return
+        if state["seed"] is not None:
             # Lightning seeds the DistributedSampler that it is about to make from this variable.
-            os.environ["PL_GLOBAL_SEED"] = self._loaded["seed"]
+            os.environ["PL_GLOBAL_SEED"] = state["seed"]
+        # Lightning would train on. Someone who resumes by hand may want that; a retry must not.
+        if state["stopped_early"] and _is_retry(trainer):
+            trainer.should_stop = True
 
     def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         if self._loaded is not None:
@@ -65,7 +72,9 @@ class RandomState(Callback):
 
     def _acts_in(self, trainer: Trainer) -> bool:
         callbacks = trainer.callbacks  # type: ignore[attr-defined]
-        return self is next((c for c in callbacks if isinstance(c, RandomState)), self)
+        peers = [each for each in callbacks if isinstance(each, RandomState)]
+        # The first, but a subclass before the plain one that a sweep adds.
+        return self is min(peers, key=lambda peer: type(peer) is RandomState, default=self)
 
     def _forget(self, trainer: Trainer) -> None:
         self._loaded = None
@@ -93,6 +102,8 @@ def _snapshot(trainer: Trainer) -> dict[str, Any]:
         "format": _FORMAT,
         "seed": os.environ.get("PL_GLOBAL_SEED"),
         "between_epochs": fit_loop.is_between_epochs(trainer),
+        "stopped_early": trainer.should_stop
+        and any(each.stopped_epoch for each in trainer.early_stopping_callbacks),
         "plateau_steps": fit_loop.due_plateau_steps(trainer),
         "ranks": ranks,
     }
@@ -116,6 +127,11 @@ def _resumable_state(checkpoint: dict[str, Any]) -> dict[str, Any] | None:
         # Trials that branch from one shared checkpoint would otherwise all be the same run.
         return {**state, "seed": None, "ranks": None}
     return state
+
+
+def _is_retry(trainer: Trainer) -> bool:
+    trial = current_trial()
+    return trial is not None and str(trainer.ckpt_path) == str(trial.checkpoint)
 
 
 def _restore_generators(trainer: Trainer, state: dict[str, Any]) -> None:

@@ -4,7 +4,12 @@ from pathlib import Path
 import lightning
 import pytest
 import torch
-from lightning.pytorch.callbacks import Checkpoint, LambdaCallback, OnExceptionCheckpoint
+from lightning.pytorch.callbacks import (
+    Checkpoint,
+    EarlyStopping,
+    LambdaCallback,
+    OnExceptionCheckpoint,
+)
 from lightning.pytorch.tuner import Tuner
 from torch.optim import lr_scheduler
 from torch.utils.data import IterableDataset, WeightedRandomSampler
@@ -219,6 +224,18 @@ def test_trials_that_branch_from_one_checkpoint_keep_their_own_seeds(monkeypatch
     same, other, third = (fit(f"seed{seed}", SECOND_EPOCH, seed=seed) for seed in (3, 4, 5))
     assert same == unbroken
     assert unbroken[0] != other[0] != third[0]
+
+
+def test_a_retried_trial_that_had_stopped_early_trains_no_further(monkeypatch):
+    def stopping():
+        return [EarlyStopping("val_rising", patience=1), RandomState()]
+
+    unbroken = fit(callbacks=stopping)
+    assert fit("by hand", SECOND_EPOCH, callbacks=stopping)[1] > unbroken[1] == 8
+    retry = trial.Trial({}, 3, "id", "name", Path(), 2, ["cpu"], 0, Path(SECOND_EPOCH), None)
+    monkeypatch.setattr(trial, "_current", retry)
+    resumed = fit("second", retry.checkpoint, callbacks=stopping)
+    assert resumed[:2] == unbroken[:2]
 
 
 def test_a_resume_that_fails_early_leaves_nothing_for_the_next_fit():
