@@ -70,7 +70,7 @@ def _members(path: Path, wanted: Collection[str]) -> dict[str, bytes]:
             declared += max(member.size, 0)
             _check_size(declared)
             if count > MAX_MEMBERS:
-                raise _Refused(f"it has more than {MAX_MEMBERS:,} members")
+                raise _Refused(f"it has more than {MAX_MEMBERS:,} members, and CIFAR has 9 at most")
             # Harmless here, but a downloaded archive stays where other tools will unpack it.
             if _escapes(member.name) or _escapes(member.linkname):
                 raise _Refused(f"its member {member.name!r} points outside it")

@@ -39,7 +39,11 @@ def open_cached(form: Form, name: str, *, verify: bool) -> StoredImages:
     fingerprint = _fingerprint(form)
     location = os.path.realpath(form.location)
     key = hashlib.sha256(os.fsencode(location)).hexdigest()[:16]
-    entry = cache_folder() / f"{name}-{key}{_SUFFIX}"
+    try:
+        entry = cache_folder() / f"{name}-{key}{_SUFFIX}"
+    except RuntimeError as error:  # A container's user may have no home.
+        _warn_uncached(name, error)
+        return form.read()
     if cached := _load(entry, fingerprint, verify):
         return cached
 
@@ -57,18 +61,22 @@ def open_cached(form: Form, name: str, *, verify: bool) -> StoredImages:
             _remove_leftovers(entry)
             _store(entry, images, location=location, fingerprint=fingerprint, verified=verify)
         except OSError as error:
-            warnings.warn(
-                f"{name} cannot be cached in {entry.parent}: {error}. Each process will read the "
-                "files and hold its own copy. Set XDG_CACHE_HOME to a writable folder.",
-                stacklevel=2,
-            )
+            _warn_uncached(name, error)
         return _load(entry, fingerprint, verify) or images
+
+
+def _warn_uncached(name: str, error: Exception) -> None:
+    warnings.warn(
+        f"{name} cannot be cached ({error}), so each process reads the files and holds its own "
+        "copy. Set XDG_CACHE_HOME to a writable folder with 200 MB free.",
+        stacklevel=2,
+    )
 
 
 def _fingerprint(form: Form) -> str:
     """Digest each file's name, size and times. The change time cannot be set back by a tool."""
     digest = hashlib.sha256()
-    start = len(str(form.location))
+    start = len(os.fsencode(form.location))
     for file in form.files:
         stat = os.stat(file)
         digest.update(os.fsencode(file)[start:])

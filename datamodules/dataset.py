@@ -9,12 +9,13 @@ from typing import Any
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from PIL import Image
 from torch import Tensor
 from torch.utils.data import Dataset
 
 from lightning_qdaq.datamodules import arguments
-from lightning_qdaq.datamodules.augment import CropAndFlip, Normalise, Recipe, RecipeFactory
+from lightning_qdaq.datamodules.augment import CropAndFlip, Recipe
 from lightning_qdaq.datamodules.images import Integers, Pixels
 from lightning_qdaq.datamodules.randomness import stream
 from lightning_qdaq.datamodules.resnet import BlurJitterCrop, CentreCrop
@@ -28,13 +29,13 @@ CPU = torch.device("cpu")
 
 @dataclass(frozen=True)
 class Recipes:
-    train: RecipeFactory
-    evaluate: RecipeFactory
+    train: type[Recipe]
+    evaluate: type[Recipe]
 
 
 _RECIPES = {
-    "standard": Recipes(CropAndFlip, Normalise),
-    "none": Recipes(Normalise, Normalise),
+    "standard": Recipes(CropAndFlip, Recipe),
+    "none": Recipes(Recipe, Recipe),
     "resnet50": Recipes(BlurJitterCrop, CentreCrop),
 }
 
@@ -56,7 +57,7 @@ class ImageDataset(Dataset[tuple[Any, int]]):
     """
 
     def __init__(
-        self, source: Source, rows: Integers, recipe: RecipeFactory, transform: Transform | None
+        self, source: Source, rows: Integers, recipe: type[Recipe], transform: Transform | None
     ) -> None:
         self._source = source
         self._rows = rows
@@ -97,21 +98,24 @@ class ImageDataset(Dataset[tuple[Any, int]]):
             self._recipes[device] = self._make_recipe(self._source.spec, device)
         return self._recipes[device]
 
+    def augmented(self, indices: Integers, parameters: NDArray[Any]) -> Tensor:
+        store = self._source.images().pixels
+        return self.recipe(CPU).on_host(store, self._rows[indices], parameters)
+
     def _samples(self, indices: Integers) -> list[tuple[Any, int]]:
-        pixels = self.pixels(indices)
         images: Sequence[Any]
         if self.transform is None:
-            images = self._augment(pixels).unbind()
+            images = self.augmented(indices, self._draw(len(indices))).unbind()
         else:
-            images = [self.transform(Image.fromarray(image.transpose(1, 2, 0))) for image in pixels]
+            pixels = self.pixels(indices).transpose(0, 2, 3, 1)
+            images = [self.transform(Image.fromarray(image)) for image in pixels]
         return list(zip(images, self.labels(indices).tolist(), strict=True))
 
-    def _augment(self, pixels: Pixels) -> Tensor:
+    def _draw(self, count: int) -> NDArray[Any]:
         recipe = self.recipe(CPU)
         # Like torchvision's transforms it follows PyTorch's generator, which workers seed apart.
         seed = int(torch.randint(2**62, (), device=CPU)) if recipe.is_random else 0
-        parameters = recipe.draw(stream(seed), len(pixels))
-        return recipe(torch.from_numpy(pixels), torch.from_numpy(parameters))
+        return recipe.draw(stream(seed), count)
 
 
 def load_dataset(

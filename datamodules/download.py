@@ -92,6 +92,8 @@ def _chunks(url: str) -> Iterator[bytes]:
         error.close()
         transient = error.code >= 500 or error.code in _TRANSIENT_STATUS
         raise (_Interrupted if transient else DataError)(str(error)) from error
+    except (http.client.InvalidURL, ValueError) as error:
+        raise DataError(str(error)) from error
     except (OSError, http.client.HTTPException) as error:
         raise _Interrupted(str(error) or type(error).__name__) from error
     if total is not None and received < total:

@@ -27,14 +27,14 @@ class Form:
 def find(root: Path, spec: PublishedSpec, *, verify: bool) -> Form | None:
     """Return the first complete copy: unpacked files, else an archive, else folders of images."""
     if root.is_file():
-        return archive_form(root, spec, verify)
+        return _archive(root, spec, verify)
     for folder, layout in _unpacked_places(root, spec):
         if not _missing(folder, layout):
             return _unpacked(folder, spec, layout, verify)
     for folder in _homes(root, spec):
         for layout in (spec.python, spec.binary):
             if (folder / layout.archive).is_file():
-                return archive_form(folder / layout.archive, spec, verify)
+                return _archive(folder / layout.archive, spec, verify)
     for folder in _homes(root, spec):
         if all((folder / split).is_dir() for split in SPLITS):
             return _image_folders(folder, spec)
@@ -82,7 +82,7 @@ def _unpacked(folder: Path, spec: PublishedSpec, layout: Layout, verify: bool) -
     return Form(folder, paths, read)
 
 
-def archive_form(path: Path, spec: PublishedSpec, verify: bool) -> Form:
+def _archive(path: Path, spec: PublishedSpec, verify: bool) -> Form:
     remedy = "Replace the archive, or delete it and pass download=True."
     return Form(
         path,

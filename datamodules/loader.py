@@ -75,17 +75,20 @@ class BatchLoader:
 
     def _through_recipe(self, epoch: int, order: Integers, spans: list[slice]) -> Iterator[Batch]:
         recipe = self.dataset.recipe(self._device)
-        drawn = recipe.draw(stream(self.sampler.seed, epoch, _RECIPE), len(order))
-        parameters, labels = self._upload(drawn), self._upload(self.dataset.labels(order))
+        parameters = recipe.draw(stream(self.sampler.seed, epoch, _RECIPE), len(order))
+        labels = self.dataset.labels(order)
         if self._device == CPU:
-            pixels = (torch.from_numpy(self.dataset.pixels(order[span])) for span in spans)
-        else:
-            if self._resident is None:
-                self._resident = self._upload(self.dataset.pixels(np.arange(len(order))))
-            resident, indices = self._resident, self._upload(order)
-            pixels = (resident.index_select(0, indices[span]) for span in spans)
-        for span, batch in zip(spans, pixels, strict=True):
-            yield recipe(batch, parameters[span]), labels[span].clone()
+            for span in spans:
+                images = self.dataset.augmented(order[span], parameters[span])
+                yield images, torch.from_numpy(labels[span].copy())
+            return
+
+        if self._resident is None:
+            self._resident = self._upload(self.dataset.pixels(np.arange(len(order))))
+        pixels = self._resident
+        indices, drawn, targets = map(self._upload, (order, parameters, labels))
+        for span in spans:
+            yield recipe(pixels.index_select(0, indices[span]), drawn[span]), targets[span].clone()
 
     def _through_transform(
         self, epoch: int, order: Integers, spans: list[slice]

@@ -13,7 +13,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from lightning_qdaq.datamodules.augment import Normalise, constant
+from lightning_qdaq.datamodules.augment import Recipe
 from lightning_qdaq.datamodules.catalog import SIDE, Spec
 
 _RESIZED, _CROPPED = 256, 224
@@ -23,18 +23,18 @@ _SIGMA = (0.1, 2.0)  # The default of torchvision's GaussianBlur.
 _BRIGHTNESS, _HUE = 0.5, 0.3
 
 
-class CentreCrop(Normalise):
+class CentreCrop(Recipe):
     """Resizes to 256, crops the middle 224 and normalises."""
 
     def __init__(self, spec: Spec, device: torch.device) -> None:
         super().__init__(spec, device)
-        self._centre = constant(_crop_matrices()[_POSITIONS // 2], device)
+        self._centre = self._constant(_crop_matrices()[_POSITIONS // 2])
 
     def __call__(self, pixels: Tensor, parameters: Tensor) -> Tensor:
         return _along_axes(super().__call__(pixels, parameters), self._centre, self._centre)
 
 
-class BlurJitterCrop(Normalise):
+class BlurJitterCrop(Recipe):
     """Blurs, jitters brightness and hue, flips both ways, resizes, crops and normalises."""
 
     is_random = True
@@ -42,12 +42,12 @@ class BlurJitterCrop(Normalise):
     def __init__(self, spec: Spec, device: torch.device) -> None:
         super().__init__(spec, device)
         crops = _crop_matrices()
-        self._crops = constant(np.concatenate([crops, crops[:, :, ::-1]]), device)
+        self._crops = self._constant(np.concatenate([crops, crops[:, :, ::-1]]))
         last = SIDE - 1
         reflected = last - np.abs(last - np.abs(np.arange(SIDE) + _TAPS[:, None]))
-        self._taps = constant(np.eye(SIDE)[reflected], device)
-        self._squares = constant(_TAPS**2, device)
-        self._sectors = constant([5, 3, 1], device).view(3, 1, 1)
+        self._taps = self._constant(np.eye(SIDE)[reflected])
+        self._squares = self._constant(_TAPS**2)
+        self._sectors = self._constant([5, 3, 1]).view(3, 1, 1)
 
     def draw(self, random: np.random.RandomState, count: int) -> NDArray[Any]:
         """Return the blur's sigma, brightness before and after the hue, the hue, and two crops.
@@ -65,6 +65,7 @@ class BlurJitterCrop(Normalise):
     def __call__(self, pixels: Tensor, parameters: Tensor) -> Tensor:
         sigma, before, after, hue = parameters[:, :4, None, None, None].unbind(1)
         weights = torch.softmax(self._squares / (-2 * sigma.view(-1, 1) ** 2), dim=1)
+        weights = weights.masked_fill_(weights < 1e-9, 0)  # Products would be denormal, and slow.
         blur = (weights[:, :, None, None] * self._taps).sum(1, keepdim=True)
         images = _along_axes(pixels.to(torch.float32).div_(self._white), blur, blur)
         images = self._turn_hue(images.mul_(before).clamp_(max=1), hue).mul_(after).clamp_(max=1)
@@ -95,5 +96,10 @@ def _crop_matrices() -> NDArray[Any]:
 
 
 def _along_axes(images: Tensor, rows: Tensor, columns: Tensor) -> Tensor:
+    shape = (len(images), 3, rows.shape[-2], columns.shape[-2])
+    # NumPy asks for huge pages. With small ones, faulting in the result takes most of the time.
+    out = (
+        torch.from_numpy(np.empty(shape, np.float32)) if images.is_cpu else images.new_empty(shape)
+    )
     with torch.autocast("cuda" if images.is_cuda else "cpu", enabled=False):
-        return rows @ (images @ columns.mT)
+        return torch.matmul(rows, images @ columns.mT, out=out)

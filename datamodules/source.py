@@ -56,34 +56,36 @@ class Source:
 
     def classes(self) -> tuple[str, ...]:
         """Return the class names in the files, or the official ones if there are no files yet."""
-        if self._images is None and not (
-            isinstance(self.spec, PublishedSpec)
-            and forms.find(self.root, self.spec, verify=self.verify)
-        ):
-            return self.spec.classes
+        if self._images is None and isinstance(self.spec, PublishedSpec):
+            self._images = self._open_local(self.spec)
+            if self._images is None:
+                return self.spec.classes
         return self.images().classes
 
     def _open(self) -> Images:
         spec = self.spec
         if not isinstance(spec, PublishedSpec):
             return synthetic_images()
+        if images := self._open_local(spec):
+            return images
+        absence = forms.explain_absence(self.root, spec)
+        if self.root.name.lower().endswith((".tar.gz", ".tgz")):
+            raise DataError(f"{absence} Pass an existing archive, or a folder to download to.")
+        if self.download:
+            try:
+                download(self.root, spec, self.mirrors, verify=self.verify)
+            except DataError as error:
+                raise DataError(f"{absence} {error}") from error
+        if images := self._open_local(spec):
+            return images
+        raise DataError(f"{absence} Pass the folder that holds {spec.name}, or download=True.")
+
+    def _open_local(self, spec: PublishedSpec) -> Images | None:
         try:
-            form = forms.find(self.root, spec, verify=self.verify) or self._fetch(spec)
-            return open_cached(form, spec.name, verify=self.verify)
+            form = forms.find(self.root, spec, verify=self.verify)
+            return open_cached(form, spec.name, verify=self.verify) if form else None
         except OSError as error:
             raise DataError(
                 f"{spec.name} cannot be read from {self.root}: {error}. "
                 "Check that the file exists and that you may read it."
             ) from error
-
-    def _fetch(self, spec: PublishedSpec) -> forms.Form:
-        absence = forms.explain_absence(self.root, spec)
-        if not self.download:
-            raise DataError(
-                f"{absence} Pass the folder that holds {spec.name}, or download=True to fetch it."
-            )
-        try:
-            download(self.root, spec, self.mirrors, verify=self.verify)
-        except DataError as error:
-            raise DataError(f"{absence} {error}") from error
-        return forms.archive_form(self.root / spec.python.archive, spec, self.verify)
