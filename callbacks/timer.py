@@ -1,0 +1,290 @@
+"""The callback and stopwatch that says where the time goes."""
+
+from __future__ import annotations
+
+import json
+import os
+import warnings
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from numbers import Real
+from pathlib import Path
+from typing import Any
+
+import torch
+from lightning.pytorch import LightningModule, Trainer
+
+from lightning_qdaq.callbacks.base import Callback
+from lightning_qdaq.callbacks.clocks import Span
+from lightning_qdaq.callbacks.phases import PHASES, PhaseTracker
+from lightning_qdaq.callbacks.stopwatch import Stopwatch
+from lightning_qdaq.callbacks.usage import (
+    Usage,
+    block_table,
+    count_samples,
+    phase_table,
+    print_block,
+)
+from lightning_qdaq.errors import ArgumentError
+from lightning_qdaq.trial import report_phases
+
+_STAGES = ("fit", "validate", "test", "predict")
+_UNUSED_STEP_HOOKS = (
+    "on_train_batch_start",
+    "on_before_zero_grad",
+    "on_before_backward",
+    "on_after_backward",
+    "on_before_optimizer_step",
+)
+
+
+@dataclass
+class _Run:
+    """A call of the Trainer that is under way."""
+
+    stage: str
+    tracker: PhaseTracker
+    batches: int = 0
+    samples: int = 0
+    at_reset: Usage = field(default_factory=Usage)
+    at_report: Usage = field(default_factory=Usage)
+
+    def usage(self, failed: bool = False) -> Usage:
+        return Usage(self.tracker.read(failed), self.batches, self.samples)
+
+
+class Timer(Callback):
+    """Says where a Trainer's time goes, and times blocks of your own.
+
+    As a callback it divides each ``fit``, ``validate``, ``test`` and ``predict`` into phases,
+    prints them on rank zero at the end, and logs them for each epoch. Give it to every rank.
+
+    Args:
+        verbosity_level: Blocks of a higher ``verbosity`` are not timed.
+        log_fn: Called as ``log_fn("timer", {"epoch": e, "value": seconds}, {"event": label})``
+            for runs 1, 2, 4, 8, ... of a block. The default prints a line.
+        skip_first: Drop each block's first run, which often pays for warming up.
+        print_summary: Whether to print the table when the Trainer ends.
+
+    Attributes:
+        epoch: The epoch that ``log_fn`` is told. It follows the Trainer, and can be set.
+
+    Example:
+        >>> timer = Timer(log_fn=lambda name, values, tags: None)
+        >>> with timer("sum"):
+        ...     total = sum(range(1000))
+        >>> [(entry["event"], entry["instances"]) for entry in timer.transcript()]
+        [('sum', 1)]
+    """
+
+    state_key = "lightning_qdaq.Timer"  # The default, "Timer", is that of Lightning's own.
+
+    def __init__(
+        self,
+        verbosity_level: int = 1,
+        log_fn: Callable[[str, dict[str, float], dict[str, str]], object] | None = None,
+        skip_first: bool = False,
+        *,
+        print_summary: bool = True,
+    ) -> None:
+        if not isinstance(verbosity_level, (int, Real)):
+            raise ArgumentError(f"verbosity_level must be a number, not {verbosity_level!r}.")
+        if log_fn is not None and not callable(log_fn):
+            raise ArgumentError(
+                f"log_fn must be a function of (name, values, tags) or None, not {log_fn!r}."
+            )
+        self.verbosity_level = verbosity_level
+        self.log_fn = print_block if log_fn is None else log_fn
+        self.skip_first = skip_first
+        self.print_summary = print_summary
+        self.epoch: float = 0
+        self._stopwatch = Stopwatch()
+        self._run: _Run | None = None
+        self._finished: dict[str, tuple[Usage, str]] = {}
+        # Lightning skips a hook that is not callable. Calling these would cost about as much as
+        # all the timing does.
+        for hook in _UNUSED_STEP_HOOKS:
+            if getattr(type(self), hook) is getattr(Callback, hook):
+                setattr(self, hook, None)
+
+    @contextmanager
+    def __call__(
+        self, label: str, epoch: float | None = None, verbosity: int = 1
+    ) -> Iterator[None]:
+        """Time a block under ``label``, with the GPU work that it launches, even if it raises."""
+        if not isinstance(label, str):
+            raise ArgumentError(f"A block's label must be a string, not {label!r}.")
+        if verbosity > self.verbosity_level:
+            yield
+            return
+        span = Span()
+        try:
+            yield
+        finally:
+            span.stop()
+            runs = self._stopwatch.add(label, span, self.skip_first)
+            if runs.bit_count() == 1:
+                values = {"epoch": self.epoch if epoch is None else epoch, "value": span.seconds()}
+                self.log_fn("timer", values, {"event": label})
+
+    def phases(self, stage: str | None = None) -> dict[str, float]:
+        """Return this rank's seconds per phase, which add up to the wall time of the last ``fit``.
+
+        The phases are ``"data"``, ``"forward"``, ``"backward"``, ``"optimizer"``,
+        ``"validation"`` and ``"other"``. A call that is under way gives its figures so far.
+
+        Args:
+            stage: ``"fit"``, ``"validate"``, ``"test"`` or ``"predict"``. By default ``"fit"``,
+                or the latest of the others if there has been no ``fit``.
+        """
+        if stage is not None and stage not in _STAGES:
+            raise ArgumentError(f"stage must be one of {', '.join(_STAGES)}, not {stage!r}.")
+        stages = self._stages()
+        stage = stage or ("fit" if "fit" in stages else next(reversed(stages), "fit"))
+        return dict((stages[stage][0] if stage in stages else Usage()).seconds)
+
+    def transcript(self) -> list[dict[str, Any]]:
+        """Return a dict per label: ``event``, ``instances``, ``mean``, ``std`` and ``total``.
+
+        Times are in seconds. ``std`` is the sample standard deviation, and NaN for one run.
+        """
+        return self._stopwatch.transcript()
+
+    def summary(self) -> str:
+        """Return the phases of each stage that has run, and the timed blocks, as text."""
+        tables = [table for _, table in self._stages().values()]
+        return self._with_blocks(tables) or "Nothing has been timed."
+
+    def save_summary(self, path: str | os.PathLike[str]) -> None:
+        """Write JSON: per label ``event``, ``average_duration``, ``n_events``, ``total_time``."""
+        blocks = {
+            entry["event"]: {
+                "event": entry["event"],
+                "average_duration": entry["mean"],
+                "n_events": entry["instances"],
+                "total_time": entry["total"],
+            }
+            for entry in self.transcript()
+        }
+        Path(path).parent.mkdir(parents=True, exist_ok=True)
+        Path(path).write_text(json.dumps(blocks, indent=2) + "\n", encoding="utf-8")
+
+    def reset(self) -> None:
+        """Forget all blocks and phases. A ``fit`` that is under way counts on from zero."""
+        self._stopwatch = Stopwatch()
+        self._finished = {}
+        if self._run is not None:
+            self._run.at_reset = self._run.usage()
+
+    def state_dict(self) -> dict[str, Any]:
+        # Phases belong to one call of the Trainer. With no blocks either, the checkpoint has no
+        # trace of the Timer, and resumes without one with no warning.
+        blocks = self._stopwatch.state()
+        return {"blocks": blocks} if blocks else {}
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        self._stopwatch.restore(state_dict.get("blocks", {}))
+
+    def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
+        if self._run is not None:  # Another callback's error kept the last run's end from us.
+            self._run.tracker.detach()
+        self._run = _Run(getattr(stage, "value", stage), PhaseTracker(trainer))
+        self.epoch = trainer.current_epoch
+
+    def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        self.epoch = trainer.current_epoch  # A resume in mid-epoch has no on_train_epoch_start.
+        if self._run is not None and not pl_module.automatic_optimization:
+            self._run.tracker.follow_manual_optimization(trainer.optimizers)
+
+    def on_train_epoch_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        self.epoch = trainer.current_epoch
+
+    def _count_batch(
+        self,
+        trainer: Trainer,
+        pl_module: LightningModule,
+        outputs: Any,
+        batch: Any,
+        batch_idx: int,
+        dataloader_idx: int = 0,
+    ) -> None:
+        if (run := self._run) is not None:
+            run.batches += 1
+            run.samples += count_samples(batch)
+
+    on_train_batch_end = on_test_batch_end = on_predict_batch_end = _count_batch
+
+    def on_validation_batch_end(self, trainer: Trainer, *args: Any, **kwargs: Any) -> None:
+        if self._run is not None and self._run.stage == "validate":
+            self._count_batch(trainer, *args, **kwargs)
+
+    def on_train_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        if self._run is None:
+            return
+        epoch = self._report(self._run, self._run.usage())
+        figures = {f"time/{phase}": seconds for phase, seconds in epoch.seconds.items()}
+        if epoch.samples and epoch.total:
+            figures["time/samples_per_second"] = epoch.samples * trainer.world_size / epoch.total
+        figures["epoch"] = trainer.current_epoch
+        # Not through self.log: in callback_metrics, timings would make equal runs differ.
+        for logger in trainer.loggers if trainer.is_global_zero else ():
+            logger.log_metrics(dict(figures), step=trainer.global_step)
+
+    def on_exception(
+        self, trainer: Trainer, pl_module: LightningModule, exception: BaseException
+    ) -> None:
+        self._finish(trainer, failed=True)
+
+    def teardown(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
+        self._finish(trainer, failed=False)
+
+    def _finish(self, trainer: Trainer, failed: bool) -> None:
+        run, self._run = self._run, None
+        if run is None:
+            return
+        run.tracker.detach()
+        whole = run.usage(failed)
+        if run.stage == "fit":
+            self._report(run, whole)
+        usage = whole - run.at_reset
+        # After an error the other ranks may never come to compare their figures.
+        ranks = [usage] if failed or trainer.world_size == 1 else _gather(trainer, usage)
+        table = phase_table(f"{run.stage} (interrupted)" if failed else run.stage, ranks)
+        self._finished.pop(run.stage, None)
+        self._finished[run.stage] = usage, table
+        if self.print_summary and trainer.is_global_zero:
+            # Reading the blocks would wait for a GPU that may be stuck.
+            print(table if failed else self._with_blocks([table]), flush=True)
+        if whole.batches and not (failed or whole.seconds["forward"] or run.stage == "validate"):
+            warnings.warn(
+                "Timer could not tell the phases apart, since the Trainer's profiler did not "
+                "announce the steps. Use a profiler whose profile() calls start() and stop().",
+                stacklevel=2,
+            )
+
+    def _report(self, run: _Run, now: Usage) -> Usage:
+        """Hand the sweep what has passed since the last report, and return it."""
+        passed, run.at_report = now - run.at_report, now
+        report_phases(passed.seconds)
+        return passed
+
+    def _stages(self) -> dict[str, tuple[Usage, str]]:
+        if (run := self._run) is None:
+            return self._finished
+        usage = run.usage() - run.at_reset
+        earlier = {stage: entry for stage, entry in self._finished.items() if stage != run.stage}
+        return earlier | {run.stage: (usage, phase_table(f"{run.stage} (so far)", [usage]))}
+
+    def _with_blocks(self, tables: list[str]) -> str:
+        transcript = self.transcript()
+        return "\n\n".join([*tables, block_table(transcript)] if transcript else tables)
+
+
+def _gather(trainer: Trainer, usage: Usage) -> list[Usage]:
+    row = [*usage.seconds.values(), usage.batches, usage.samples]
+    own = torch.tensor(row, dtype=torch.float64, device=trainer.strategy.root_device)
+    return [
+        Usage(dict(zip(PHASES, seconds, strict=True)), int(batches), int(samples))
+        for *seconds, batches, samples in trainer.strategy.all_gather(own).tolist()
+    ]
