@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -10,6 +11,10 @@ from typing import TYPE_CHECKING, Any, Protocol
 if TYPE_CHECKING:
     import lightning
     import torch
+
+
+# In a program that a Command started: where its trial listens.
+SOCKET_VARIABLE = "QDAQ_TRIAL_SOCKET"
 
 
 class Runtime(Protocol):
@@ -75,6 +80,10 @@ _current: Trial | None = None
 
 def current_trial() -> Trial | None:
     """Return the trial that this process runs, or ``None`` outside a sweep."""
+    if _current is None and (address := os.environ.get(SOCKET_VARIABLE)):
+        from lightning_qdaq.worker.program import join_trial
+
+        set_current_trial(join_trial(address))
     return _current
 
 

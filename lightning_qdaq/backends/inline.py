@@ -1,0 +1,156 @@
+"""One trial at a time in the calling process, where a debugger can reach it."""
+
+from __future__ import annotations
+
+import os
+import random
+import sys
+import time
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, redirect_stderr, redirect_stdout
+from dataclasses import dataclass, replace
+from typing import Any, TextIO
+
+from lightning_qdaq.backends.base import Backend, Lane, Listener
+from lightning_qdaq.backends.lanes import Lanes
+from lightning_qdaq.devices.queue import cuda_index
+from lightning_qdaq.trial import current_trial, set_current_trial
+from lightning_qdaq.worker import calling
+from lightning_qdaq.worker.command import Command
+from lightning_qdaq.worker.environment import Place, enter_environment, reserve_port
+from lightning_qdaq.worker.messages import Assignment, Outcome, Progress, Rules
+from lightning_qdaq.worker.packing import unpack
+from lightning_qdaq.worker.session import Context, Session
+
+
+class InlineBackend(Backend):
+    def __init__(self, function: Callable[..., object], rules: Rules, lanes: Lanes) -> None:
+        self._function = function
+        self._rules = rules
+        self._lanes = lanes
+        self._running: Session | None = None
+
+    def take(self) -> Lane | None:
+        return self._lanes.take()
+
+    def start(self, lane: Lane, assignment: Assignment, listener: Listener) -> None:
+        slot = self._lanes.occupy(lane.index).slot
+        self._lanes.rest()  # No second slot is of use meanwhile, so do not stand in its queue.
+        # A program has a process of its own to mask. This process's mask would outlast the trial.
+        masked = isinstance(self._function, Command)
+        context = Context.of(self._rules, assignment, 0, masked=masked)
+        if not masked:
+            context = replace(context, cuda_indices=[cuda_index(gpu) for gpu in slot.gpus])
+        link = _DirectLink(listener, lane.index)
+        session = Session(context, link)
+
+        def load() -> object:
+            calling.prepare(session, unpack(assignment.cargo, register=False)[0], seed=not masked)
+            self._running = session
+            return self._function
+
+        with _restoring_process(), _torch_state(self._rules, masked), _logging(assignment):
+            with reserve_port() as port:
+                place = Place(0, None, port.getsockname()[1])
+                enter_environment(self._rules, assignment, place, mask=masked)
+                outcome = calling.attempt(session, load)
+            self._running = None
+        self._lanes.vacate(lane.index)
+        if link.error:
+            raise link.error
+        listener.on_outcome(lane.index, Outcome("interrupted") if session.signal else outcome)
+
+    def wait(self, timeout: float, listener: Listener) -> None:
+        time.sleep(timeout)
+
+    def rest(self) -> None:
+        self._lanes.rest()
+
+    def stop(self, *, force: bool) -> None:
+        """Nothing runs between calls of ``start``."""
+
+    def close(self) -> None:
+        self._lanes.close()
+
+    def obstacles(self) -> list[str]:
+        return self._lanes.obstacles()
+
+    def on_signal(self, number: int) -> None:
+        if self._running:
+            self._running.note_signal(number)
+            raise SystemExit(128 + number)
+
+
+@dataclass
+class _DirectLink:
+    """``error`` is the launcher's own, such as a full disk, and must not pass for the trial's."""
+
+    listener: Listener
+    lane: int
+    error: Exception | None = None
+
+    def send(self, message: Progress) -> bool:
+        try:
+            return self.listener.on_progress(self.lane, message)
+        except Exception as error:
+            self.error = error
+            raise
+
+
+@contextmanager
+def _restoring_process() -> Iterator[None]:
+    environment, folder, trial = dict(os.environ), os.getcwd(), current_trial()
+    try:
+        yield
+    finally:
+        set_current_trial(trial)
+        os.chdir(folder)
+        os.environ.clear()
+        os.environ.update(environment)
+
+
+@contextmanager
+def _torch_state(rules: Rules, unneeded: bool) -> Iterator[None]:
+    """Give the trial its threads and rank, and afterwards the caller those and its random state."""
+    if unneeded:
+        yield
+        return
+    import numpy as np
+    import threadpoolctl
+    import torch
+    from lightning.pytorch.utilities import rank_zero_only
+
+    with ExitStack() as undo:
+        undo.callback(random.setstate, random.getstate())
+        undo.callback(np.random.set_state, np.random.get_state())
+        undo.callback(torch.set_rng_state, torch.get_rng_state())
+        undo.callback(torch.set_num_threads, torch.get_num_threads())
+        undo.callback(setattr, rank_zero_only, "rank", rank_zero_only.rank)
+        undo.enter_context(threadpoolctl.threadpool_limits(rules.threads, user_api="blas"))
+        torch.set_num_threads(rules.threads)
+        rank_zero_only.rank = 0
+        yield
+
+
+class _Tee:
+    def __init__(self, stream: TextIO, log: TextIO) -> None:
+        self._stream, self._log = stream, log
+
+    def write(self, text: str) -> int:
+        if not self._log.closed:  # A logging handler may keep this object beyond the trial.
+            self._log.write(text)
+        return self._stream.write(text)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._stream, name)
+
+
+@contextmanager
+def _logging(assignment: Assignment) -> Iterator[None]:
+    """Copy Python's output to the log. It stays on the terminal too, for a debugger's prompt."""
+    with (
+        open(assignment.log or os.devnull, "a", 1, "utf-8", "backslashreplace") as log,
+        redirect_stdout(_Tee(sys.stdout, log)),  # type: ignore[type-var]
+        redirect_stderr(_Tee(sys.stderr, log)),  # type: ignore[type-var]
+    ):
+        yield

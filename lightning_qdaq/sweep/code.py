@@ -1,0 +1,186 @@
+"""Fingerprint the user's code, to notice when a folder's results came from other code.
+
+The code is a set of units: each of the project's modules, and each function and class of the
+calling script. The script as a whole is none, since growing an axis changes no result. Comments
+and layout do not count.
+"""
+
+from __future__ import annotations
+
+import argparse
+import ast
+import dis
+import hashlib
+import os
+import sys
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
+from functools import partial
+from pathlib import Path, PurePath
+from types import CodeType, FunctionType, MethodType, ModuleType
+from typing import Any
+
+from lightning_qdaq.sweep import sources
+from lightning_qdaq.sweep.values import canonical, encode
+from lightning_qdaq.worker.command import Command
+from lightning_qdaq.worker.packing import is_being_imported
+from lightning_qdaq.worker.project import Source
+
+# A unit's key, to the file that people know it by and its digest.
+Fingerprint = dict[str, list[str]]
+
+_COMMAND_FILES = (".py", ".sh", ".yaml", ".yml", ".toml", ".cfg", ".ini", ".gin")
+
+
+def changed_files(before: Fingerprint, now: Fingerprint) -> list[str]:
+    """A unit that only one side has changes nothing itself: whatever uses it has changed too."""
+    return sorted({now[key][0] for key in before.keys() & now if before[key][1] != now[key][1]})
+
+
+class CodeObserver:
+    """Collects the code among the objects that ``pack`` meets."""
+
+    def __init__(self) -> None:
+        self._modules: set[str] = set()
+        self._units: dict[str, set[str]] = defaultdict(set)
+        self._files: dict[str, str] = {}
+
+    def __call__(self, obj: object) -> None:
+        if isinstance(obj, ModuleType):
+            self._modules.add(obj.__name__)
+        elif isinstance(obj, FunctionType | type):
+            if _is_importable(obj):
+                self._modules.add(obj.__module__)
+            elif file := _user_file(obj):
+                key = f"{obj.__module__}:{obj.__qualname__}"
+                self._files[key] = file
+                self._units[key].add(_describe(obj))
+                if isinstance(obj, FunctionType):
+                    self._modules.update(_imported_by(obj.__code__))
+
+    def result(self, function: object) -> tuple[Fingerprint, dict[str, Source]]:
+        """The fingerprint of ``function`` and all that was seen, and the modules among that."""
+        modules = sources.reachable(self._modules)
+        prints = {k: [self._files[k], _digest(sorted(texts))] for k, texts in self._units.items()}
+        prints |= _module_prints(modules)
+        if isinstance(function, Command):
+            prints |= _command_prints(function)
+        else:
+            prints["fn"] = [_user_file(function) or "the function", _digest(_describe(function))]
+        return prints, modules
+
+
+def _is_importable(obj: FunctionType | type) -> bool:
+    module = sys.modules.get(obj.__module__)
+    if module is None or obj.__module__ == "__main__" or is_being_imported(module):
+        return False
+    found: object = module
+    for part in obj.__qualname__.split("."):
+        found = getattr(found, part, None)
+    return found is obj
+
+
+def _user_file(obj: object) -> str | None:
+    name = str(getattr(obj, "__module__", ""))
+    path = getattr(sys.modules.get(name), "__file__", None)
+    if name != "__main__" and (sources.is_foreign(name) or not sources.is_project_file(path or "")):
+        return None
+    return os.path.basename(path) if path else "the notebook or prompt"
+
+
+def _describe(obj: Any) -> str:
+    """The code of a callable, and the plain data that it works with."""
+    if isinstance(obj, partial):
+        return repr([_describe(obj.func), _data(dict(enumerate(obj.args))), _data(obj.keywords)])
+    if isinstance(obj, MethodType):
+        return repr([_describe(obj.__func__), _data(getattr(obj.__self__, "__dict__", {}))])
+    if isinstance(obj, FunctionType | type) and _is_importable(obj):
+        return f"{obj.__module__}.{obj.__qualname__}"
+    if isinstance(obj, type):
+        return repr([[base.__name__ for base in obj.__bases__], _data(vars(obj))])
+    if not isinstance(obj, FunctionType):
+        return repr([type(obj).__qualname__, _data(getattr(obj, "__dict__", {}))])
+    codes = list(_nested(obj.__code__))
+    names = {name for code in codes for name in code.co_names}
+    values = {name: obj.__globals__[name] for name in names if name in obj.__globals__}
+    for name, cell in zip(obj.__code__.co_freevars, obj.__closure__ or (), strict=True):
+        with suppress(ValueError):  # A variable that has no value yet.
+            values[name] = cell.cell_contents
+    for name, value in values.items():
+        if isinstance(value, argparse.Namespace):  # Of a script's arguments, those that it reads.
+            values[name] = {key: item for key, item in vars(value).items() if key in names}
+    defaults = dict(enumerate(obj.__defaults__ or ())), obj.__kwdefaults__ or {}
+    steps = [(code.co_code, code.co_names, list(map(_constant, code.co_consts))) for code in codes]
+    return repr([steps, _data(values), *map(_data, defaults)])
+
+
+def _constant(value: object) -> str:
+    if isinstance(value, CodeType):
+        return value.co_name
+    return repr(sorted(map(repr, value)) if isinstance(value, frozenset) else value)
+
+
+def _data(values: Mapping[Any, object]) -> list[tuple[str, str]]:
+    """Paths are left out: they follow the project when it moves."""
+    described = []
+    for name, value in values.items():
+        if not str(name).startswith("__") and not isinstance(value, PurePath):
+            with suppress(TypeError, RecursionError):
+                described.append((str(name), canonical(encode(value))))
+    return sorted(described)
+
+
+def _nested(code: CodeType) -> Iterator[CodeType]:
+    yield code
+    for constant in code.co_consts:
+        if isinstance(constant, CodeType):
+            yield from _nested(constant)
+
+
+def _imported_by(function: CodeType) -> Iterator[str]:
+    for code in _nested(function):
+        base = ""
+        for instruction in dis.get_instructions(code):
+            if instruction.opname == "IMPORT_NAME" and (base := instruction.argval):
+                yield base
+            elif instruction.opname == "IMPORT_FROM" and base:
+                yield f"{base}.{instruction.argval}"
+
+
+def _module_prints(modules: Mapping[str, Source]) -> Fingerprint:
+    prints = {}
+    for name, source in modules.items():
+        if source.path:
+            depth = name.count(".") + (2 if source.folders else 1)
+            prints[name] = ["/".join(Path(source.path).parts[-depth:]), _syntax(source.text)]
+    return prints
+
+
+def _command_prints(command: Command) -> Fingerprint:
+    """The template, the scripts and settings files that it names, and what those import."""
+    prints = {"fn": ["the command", _digest([command.template, sorted(command.env.items())])]}
+    words = [word.rpartition("=")[2] for word in command.template]
+    names = [after for word, after in zip(words, words[1:], strict=False) if word == "-m"]
+    names += [f"{name}.__main__" for name in names]
+    folders = []
+    for word in words:
+        if word.endswith(_COMMAND_FILES) and os.path.isfile(word):
+            text = Path(word).read_bytes()
+            is_python = word.endswith(".py")
+            prints[f"file:{word}"] = [word, _syntax(text) if is_python else _digest(text)]
+            if is_python:
+                names += sources.imports(text, "")
+                folders.append(os.path.dirname(os.path.abspath(word)))
+    return prints | _module_prints(sources.reachable(names, [*folders, os.getcwd()]))
+
+
+def _syntax(text: bytes) -> str:
+    try:
+        return _digest(ast.unparse(ast.parse(text)))
+    except (SyntaxError, ValueError, RecursionError):
+        return _digest(text)
+
+
+def _digest(content: str | bytes | Iterable[object]) -> str:
+    return hashlib.sha256(ascii(content).encode()).hexdigest()[:16]

@@ -1,0 +1,149 @@
+"""Expand a grid, configurations and seeds into trials."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, MappingView, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from lightning_qdaq import checks
+from lightning_qdaq.errors import ArgumentError
+from lightning_qdaq.sweep.values import (
+    canonical,
+    config_id,
+    encode_params,
+    trial_id,
+    without_numpy,
+)
+from lightning_qdaq.text import show_params
+
+MAX_TRIALS = 1_000_000
+MAX_SEED = 2**32 - 1  # NumPy's limit.
+
+
+@dataclass(frozen=True, slots=True)
+class TrialSpec:
+    """A trial to run. ``function`` replaces the sweep's, as each job's does."""
+
+    id: str
+    config_id: str
+    name: str
+    params: dict[str, Any]
+    seed: int
+    function: Callable[..., object] | None = None
+
+
+def make_trials(
+    params: Mapping[str, Any], seeds: Sequence[int], shown: Collection[str]
+) -> list[TrialSpec]:
+    """One configuration's trials, named after the parameters in ``shown``."""
+    encoded = encode_params(params)
+    own = without_numpy(dict(params))
+    config, label = config_id(encoded), show_params({k: v for k, v in own.items() if k in shown})
+    return [
+        TrialSpec(trial_id(encoded, seed), config, f"{label} seed={seed}".lstrip(), own, seed)
+        for seed in seeds
+    ]
+
+
+def expand(grid: object, configs: object, seeds: Sequence[int]) -> list[TrialSpec]:
+    """Each of ``configs`` with each combination of ``grid``, the last axis and then seeds fastest."""
+    axes, bases = _axes(grid), _configs(configs)
+    if both := [name for base in bases for name in base if name in axes]:
+        raise ArgumentError(f"{both[0]!r} is in both grid and configs. Keep it in one of them.")
+    count = len(bases) * math.prod(map(len, axes.values())) * len(seeds)
+    if count > MAX_TRIALS:
+        raise ArgumentError(f"This sweep has {count:,} trials, and the limit is {MAX_TRIALS:,}.")
+    shown = {name for name, values in axes.items() if len(values) > 1} | _varying(bases)
+    shown = shown or {*axes, *bases[0]}
+    trials: dict[str, TrialSpec] = {}
+    for base, values in itertools.product(bases, itertools.product(*axes.values())):
+        for trial in make_trials({**base, **dict(zip(axes, values, strict=True))}, seeds, shown):
+            if trials.setdefault(trial.id, trial) is not trial:
+                twice = show_params(trial.params) or "with no parameters"
+                raise ArgumentError(f"The trial {twice} is given twice. To repeat it, add seeds.")
+    return list(trials.values())
+
+
+def constants(grid: object) -> dict[str, Any]:
+    """The parameters that a grid adds to every proposal of a search."""
+    axes = _axes(grid)
+    if varied := [name for name, values in axes.items() if len(values) > 1]:
+        raise ArgumentError(
+            f"Beside a search, grid can hold only constants. Move {varied[0]!r} to its space."
+        )
+    fixed = {name: values[0] for name, values in axes.items()}
+    encode_params(fixed)
+    return fixed
+
+
+def check_seeds(seeds: object) -> list[int]:
+    if isinstance(seeds, str | Mapping) or not isinstance(seeds, Iterable):
+        raise ArgumentError(
+            f"seeds must list the seeds, such as [0, 1, 2] or range(3), not {seeds!r}."
+        )
+    listed = [
+        checks.whole_number("Each of seeds", seed, 0)
+        for seed in itertools.islice(seeds, MAX_TRIALS + 1)
+    ]
+    if not listed:
+        raise ArgumentError("seeds is empty, so no trial would run.")
+    if max(listed) > MAX_SEED:
+        raise ArgumentError(f"The seed {max(listed)} is too large: the limit is {MAX_SEED}.")
+    if len(set(listed)) < len(listed):
+        raise ArgumentError("seeds lists a seed twice, which would run the same trial twice.")
+    return listed
+
+
+def _axes(grid: object) -> dict[str, Sequence[Any]]:
+    if grid is None:
+        return {}
+    if not isinstance(grid, Mapping):
+        hint = " Pass a list of dicts as configs=." if isinstance(grid, list) else ""
+        raise ArgumentError(f"grid must map names to values, not be a {type(grid).__name__}.{hint}")
+    return {_check_name(name): _axis(name, values) for name, values in grid.items()}
+
+
+def _axis(name: str, values: Any) -> Sequence[Any]:
+    if isinstance(values, tuple | set | frozenset):
+        raise ArgumentError(
+            f"grid[{name!r}] is a {type(values).__name__}, which is ambiguous. Write "
+            f"{list(values)!r} to try each value, or [{values!r}] to pass it whole."
+        )
+    if isinstance(values, Iterator | MappingView):
+        raise ArgumentError(
+            f"grid[{name!r}] is a {type(values).__name__}, which is ambiguous. Write list(values) "
+            "to try each value, or [list(values)] to pass them whole."
+        )
+    if getattr(values, "ndim", None) == 1 and not isinstance(values, type):
+        values = values.tolist()
+    if not isinstance(values, list | range):
+        return [values]
+    if not values:
+        raise ArgumentError(f"grid[{name!r}] is empty, so no trial would run.")
+    return values
+
+
+def _configs(configs: object) -> list[dict[str, Any]]:
+    if configs is None:
+        return [{}]
+    is_list = isinstance(configs, Iterable) and not isinstance(configs, str | Mapping)
+    listed = list(configs) if is_list else [None]  # type: ignore[call-overload]
+    if not all(isinstance(config, Mapping) for config in listed):
+        raise ArgumentError("configs must be a list of dicts, such as [{'lr': 0.1}, {'lr': 0.01}].")
+    if not listed:
+        raise ArgumentError("configs is empty, so no trial would run.")
+    return [{_check_name(name): value for name, value in config.items()} for config in listed]
+
+
+def _check_name(name: object) -> str:
+    if not isinstance(name, str) or not name:
+        raise ArgumentError(f"A parameter's name must be a string that is not empty, not {name!r}.")
+    return name
+
+
+def _varying(configs: list[dict[str, Any]]) -> set[str]:
+    first, *others = ({k: canonical(v) for k, v in encode_params(c).items()} for c in configs)
+    return {name for other in others for name, _ in first.items() ^ other.items()}

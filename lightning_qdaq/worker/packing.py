@@ -1,0 +1,75 @@
+"""Functions and parameters as bytes, for another process."""
+
+from __future__ import annotations
+
+import io
+import pickle
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from types import FunctionType, ModuleType
+from typing import Any
+
+import cloudpickle
+
+
+def pack(value: object, observe: Callable[[object], None] | None = None) -> bytes:
+    """Pickle ``value``, with the code of all that another process could not import.
+
+    ``observe`` sees every object on the way that is not plain data.
+    """
+    definitions: list[Any] = []
+
+    class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
+        def reducer_override(self, obj: Any) -> Any:
+            if observe:
+                observe(obj)
+            if _is_defined_in_main(obj):
+                definitions.append(obj)
+            return super().reducer_override(obj)
+
+    buffer = io.BytesIO()
+    with _unfinished_modules_by_value():
+        Pickler(buffer).dump((value, definitions))  # The list is full by the time its turn comes.
+    return buffer.getvalue()
+
+
+def unpack(data: bytes, *, register: bool = True) -> Any:
+    """The packed value. ``register`` lets plain pickle, and so ``torch.save``, find its classes."""
+    value, definitions = pickle.loads(data)
+    if register:
+        for definition in definitions:
+            setattr(sys.modules["__main__"], definition.__qualname__, definition)
+    return value
+
+
+def is_being_imported(module: ModuleType) -> bool:
+    return getattr(getattr(module, "__spec__", None), "_initializing", False) is True
+
+
+def _is_defined_in_main(obj: object) -> bool:
+    return (
+        isinstance(obj, type | FunctionType)
+        and obj.__module__ == "__main__"
+        and obj.__qualname__.isidentifier()
+    )
+
+
+@contextmanager
+def _unfinished_modules_by_value() -> Iterator[None]:
+    """A module whose import starts the sweep is like a script: importing it would start another."""
+    names = set()
+    frame: Any = sys._getframe()
+    while frame := frame.f_back:
+        if frame.f_code.co_name == "<module>":
+            names.add(frame.f_globals.get("__name__"))
+    names -= cloudpickle.list_registry_pickle_by_value()
+    modules = [sys.modules[n] for n in names if n in sys.modules]
+    modules = [module for module in modules if is_being_imported(module)]
+    for module in modules:
+        cloudpickle.register_pickle_by_value(module)
+    try:
+        yield
+    finally:
+        for module in modules:
+            cloudpickle.unregister_pickle_by_value(module)

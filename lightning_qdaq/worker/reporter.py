@@ -1,0 +1,177 @@
+"""The callback that turns what a Trainer logs into the trial's history."""
+
+from __future__ import annotations
+
+import os
+import signal
+from typing import Any
+
+import torch
+from lightning import Callback, LightningModule, Trainer
+
+from lightning_qdaq.text import show_value
+from lightning_qdaq.trial import current_trial
+from lightning_qdaq.worker.checkpoints import LastCheckpoint, TrialCheckpointIO
+from lightning_qdaq.worker.messages import BestCheckpoint, Notice, Resumed
+from lightning_qdaq.worker.session import LAST_CHECKPOINT, Pruned, Session, as_number
+
+_STATE_KEY = "lightning_qdaq.trial"
+
+
+class Reporter(Callback):
+    """Reports at the end of each validation, epoch and test.
+
+    What is logged at one step makes one entry, although Lightning hands it out in up to three
+    hooks. A value that merely lingers in ``callback_metrics`` is not reported again.
+    """
+
+    def __init__(self, session: Session) -> None:
+        self.session = session
+        self._seen: dict[str, tuple[torch.Tensor, float]] = {}
+        self._entry: dict[str, float] = {}
+        self._entry_at: tuple[object, ...] = ()
+        self._ended_epoch: int | None = None
+        self._restored: dict[str, float] = {}
+        self._best = ""
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # Pickling a model pickles its Trainer, and the copy must not speak for the trial.
+        return Callback, ()
+
+    def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
+        context = self.session.context
+        self._entry_at, self._ended_epoch = (), None
+        if context.rules.style != "trial":
+            return
+        if type(trainer.strategy.checkpoint_io).__name__ == "TorchCheckpointIO":
+            savers = trainer.checkpoint_callbacks
+            lacks_last = savers and not any(isinstance(c, LastCheckpoint) for c in savers)
+            last = self.session.checkpoints / LAST_CHECKPOINT if lacks_last else None
+            trainer.strategy.checkpoint_io = TrialCheckpointIO(context.dir, last)
+        seed = os.environ.get("PL_GLOBAL_SEED")
+        if self.session.is_program and seed != str(context.seed):
+            text = (
+                f"The program sets its own seed, {seed}, so the sweep's seeds change nothing. "
+                "Pass it {seed}, or let it call seed_everything() with no argument."
+            )
+            self.session.send(Notice(text))
+
+    def on_fit_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        # Resuming a finished fit logs nothing, yet the code after it may read the metrics.
+        trainer.callback_metrics.update({k: torch.tensor(v) for k, v in self._restored.items()})
+        self._restored = {}
+        self._fresh(trainer)
+        self._log_params(trainer, pl_module)
+
+    def on_sanity_check_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        self._seen.clear()  # Lightning is about to clear its own.
+
+    def on_validation_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        if trainer.state.fn != "fit":
+            self.session.record(self._fresh(trainer))
+        elif not trainer.sanity_checking:
+            self._report(trainer, trainer.current_epoch)
+
+    def on_test_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        self.session.record(self._fresh(trainer))
+
+    def on_train_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        self._ended_epoch = trainer.current_epoch
+        self._report(trainer, trainer.current_epoch)
+
+    def on_train_epoch_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        self._close_epoch(trainer)
+
+    def on_train_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        self._close_epoch(trainer)
+
+    def on_train_batch_start(self, *args: Any) -> None:
+        if self.session.pruned:  # `min_epochs` overrules `should_stop`.
+            raise Pruned
+
+    def on_fit_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        self._note_signal(trainer)
+        if self.session.pruned:
+            raise Pruned
+
+    def on_exception(
+        self, trainer: Trainer, pl_module: LightningModule, exception: BaseException
+    ) -> None:
+        self._note_signal(trainer)
+
+    def on_save_checkpoint(
+        self, trainer: Trainer, pl_module: LightningModule, checkpoint: dict[str, Any]
+    ) -> None:
+        if self._ended_epoch is not None:
+            self._report(trainer, self._ended_epoch)
+        checkpoint[_STATE_KEY] = {
+            "id": self.session.context.id,
+            "attempt": self.session.context.attempt,
+            "reports": self.session.count,
+            "stopped": bool(trainer.should_stop) and not self.session.pruned,
+            "metrics": {name: value for name, (_, value) in self._seen.items()},
+        }
+
+    def on_load_checkpoint(
+        self, trainer: Trainer, pl_module: LightningModule, checkpoint: dict[str, Any]
+    ) -> None:
+        state, context = checkpoint.get(_STATE_KEY), self.session.context
+        is_own = state and state["id"] == context.id and state["attempt"] < context.attempt
+        if state and is_own and trainer.state.fn == "fit":
+            self.session.send(Resumed(max(state["reports"], self.session.count)))
+            self._restored = state["metrics"]
+            trainer.should_stop = state["stopped"]  # Lightning forgets an early stop.
+
+    def _close_epoch(self, trainer: Trainer) -> None:
+        """Add what the module logged in its own ``on_train_epoch_end``, which runs after ours."""
+        if self._ended_epoch is not None:
+            self._report(trainer, self._ended_epoch)
+            self._ended_epoch = None
+        savers = [c for c in trainer.checkpoint_callbacks if getattr(c, "monitor", None)]
+        savers.sort(key=lambda c: getattr(c, "monitor", None) != self.session.context.rules.monitor)
+        if savers and (best := getattr(savers[0], "best_model_path", "")) != self._best:
+            self._best = best
+            self.session.send(BestCheckpoint(best))
+
+    def _report(self, trainer: Trainer, epoch: int) -> None:
+        session, rules = self.session, self.session.context.rules
+        amend = self._entry_at == (epoch, trainer.global_step, session.count)
+        earlier = self._entry if amend else {"epoch": epoch, "step": trainer.global_step}
+        entry = earlier | self._fresh(trainer)
+        if repr(entry) != repr(earlier):  # As text, in which NaN equals NaN.
+            session.record(entry, may_prune=rules.monitor not in earlier, amend=amend)
+            self._entry, self._entry_at = entry, (epoch, trainer.global_step, session.count)
+        if rules.prunes:
+            session.pruned = trainer.strategy.broadcast(session.pruned)
+            trainer.should_stop |= session.pruned
+
+    def _fresh(self, trainer: Trainer) -> dict[str, float]:
+        """The scalars logged since the last look. Each logging makes a tensor of its own."""
+        fresh = {}
+        for name, tensor in trainer.callback_metrics.items():
+            if not isinstance(tensor, torch.Tensor) or (value := as_number(tensor)) is None:
+                continue
+            before = self._seen.get(name)
+            if not before or before[0].data_ptr() != tensor.data_ptr():
+                fresh[name] = value
+                self._seen[name] = tensor, value  # Keeping it keeps its address from being reused.
+        return fresh
+
+    def _note_signal(self, trainer: Trainer) -> None:
+        if trainer.received_sigterm:
+            self.session.note_signal(signal.SIGTERM)
+
+    def _log_params(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        """First, and with the model's own: TensorBoard shows only the first set that it is given."""
+        trial = current_trial()
+        if trial is None or self.session.context.rules.style != "trial":
+            return
+        params = {
+            name: value if isinstance(value, int | float) else show_value(value)
+            for name, value in {"seed": trial.seed, **trial.params}.items()
+        }
+        own = pl_module.hparams_initial if pl_module._log_hyperparams else {}
+        for logger in trainer.loggers:
+            if type(logger).__name__ in ("TensorBoardLogger", "CSVLogger"):
+                logger.log_hyperparams({**own, **params})
+                logger.save()
