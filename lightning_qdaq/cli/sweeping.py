@@ -12,7 +12,7 @@ from typing import Any
 
 from lightning_qdaq.cli.document import parse
 from lightning_qdaq.errors import ArgumentError, SweepError
-from lightning_qdaq.reports.summary import SHOWN_ROWS, count_statuses, ranking_table
+from lightning_qdaq.reports.summary import SHOWN_ROWS, ranking_table
 from lightning_qdaq.sweep.api import run_sweep
 from lightning_qdaq.sweep.plan import Plan, make_plan
 from lightning_qdaq.text import printable, show_duration
@@ -56,6 +56,6 @@ def sweep_and_show(fn: Callable[..., Any] | Command, options: dict[str, Any], sh
     argument = shlex.quote(f"./{folder}" if str(folder).startswith("-") else str(folder))
     table = ranking_table(results.summary(), limit=SHOWN_ROWS, rest="qdaq status --all")
     print(f"\n{table.to_text()}\n")
-    print(f"{count_statuses(results)} in {show_duration(time.monotonic() - started)}.")
+    print(f"It took {show_duration(time.monotonic() - started)}.")
     print(printable(f"The results are in {folder}. For a page of charts: qdaq report {argument}"))
     return 1 if results.failed else 0

@@ -21,7 +21,7 @@ def test_the_demo_learns_from_synthetic_images_and_says_so(qdaq_process):
     assert row.mean > 0.25
     assert "synthetic" in output
     assert f"{row.mean:.4f} ± {row.std:.4f}" in output
-    assert "2 completed in " in output
+    assert "It took " in output
     assert "The results are in demo." in output
     assert results.time_report().phases["backward"] > 0
 
