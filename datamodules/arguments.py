@@ -44,7 +44,7 @@ def transform(name: str, value: T) -> T:
 def folder(root: object) -> Path:
     """Return an absolute path, which a later change of the working directory does not move."""
     if not isinstance(root, str | os.PathLike) or "\0" in str(root):
-        raise ArgumentError(f"The data's folder must be a path, not {root!r}.")
+        raise ArgumentError(f"root must be a path, not {root!r}.")
     return Path(os.path.expanduser(root)).absolute()
 
 

@@ -130,7 +130,7 @@ class _TransformedBatches(Dataset[Batch]):
             images, labels = default_collate(samples)
         except TypeError as error:
             raise ArgumentError(
-                f"The transform returns a {type(samples[0][0]).__name__}, which cannot be put into "
-                "a batch. Make it return a tensor: end it with ToTensor()."
+                f"The transform returns {type(samples[0][0]).__name__} objects, which cannot be "
+                "batched. Make it return a tensor: end it with ToTensor()."
             ) from error
         return images, labels
