@@ -33,7 +33,7 @@ def has_trained(trainer: Trainer) -> bool:
 def is_between_epochs(trainer: Trainer) -> bool:
     """Whether an epoch has run all its batches and validation, and the next has not begun."""
     epochs = trainer.fit_loop.epoch_progress.current
-    return trainer.is_last_batch and epochs.ready == epochs.processed
+    return trainer.is_last_batch and epochs.ready == epochs.processed  # type: ignore[attr-defined]
 
 
 def before_first_epoch(trainer: Trainer, action: Callable[[], None]) -> None:
@@ -68,6 +68,15 @@ def start_next_epoch_as_usual(trainer: Trainer) -> None:
     loop.epoch_loop.val_loop.on_iteration_done()
     loop.epoch_loop.on_iteration_done()
     loop.on_iteration_done()
+
+
+def last_reload(trainer: Trainer) -> float:
+    """Return the epoch from which ``reload_dataloaders_every_n_epochs`` counts."""
+    return trainer.fit_loop._last_train_dl_reload_epoch
+
+
+def set_last_reload(trainer: Trainer, epoch: float) -> None:
+    trainer.fit_loop._last_train_dl_reload_epoch = epoch
 
 
 def due_plateau_steps(trainer: Trainer) -> dict[int, float]:

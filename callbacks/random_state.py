@@ -85,6 +85,7 @@ class RandomState(Callback):
         assert state is not None
         if state["between_epochs"]:
             fit_loop.start_next_epoch_as_usual(trainer)
+            fit_loop.set_last_reload(trainer, state["last_reload"])
         fit_loop.take_plateau_steps(trainer, state["plateau_steps"])
         _restore_generators(trainer, state)
         _warn_if_inexact(trainer, state)
@@ -95,13 +96,14 @@ def _snapshot(trainer: Trainer) -> dict[str, Any]:
     ranks: dict[int, Any] = {trainer.global_rank: own}
     # After an exception the other ranks may never arrive, and the checkpoint must still be written.
     if trainer.world_size > 1 and dist.is_initialized() and not trainer.interrupted:
-        gathered = [None] * dist.get_world_size()
+        gathered: list[Any] = [None] * dist.get_world_size()
         dist.all_gather_object(gathered, own)
         ranks = dict(enumerate(gathered))
     return {
         "format": _FORMAT,
         "seed": os.environ.get("PL_GLOBAL_SEED"),
         "between_epochs": fit_loop.is_between_epochs(trainer),
+        "last_reload": fit_loop.last_reload(trainer),
         "stopped_early": trainer.should_stop
         and any(each.stopped_epoch for each in trainer.early_stopping_callbacks),
         "plateau_steps": fit_loop.due_plateau_steps(trainer),

@@ -57,7 +57,7 @@ def _shared_store() -> Any:
     if dist.is_available() and os.environ.get("TORCHELASTIC_USE_AGENT_STORE") == "True":
         # torchrun serves this store before it starts the ranks; the group will meet in it too.
         address, port = os.environ["MASTER_ADDR"], int(os.environ["MASTER_PORT"])
-        return dist.TCPStore(address, port, is_master=False, timeout=timedelta(minutes=1))
+        return dist.TCPStore(address, port, timeout=timedelta(minutes=1))  # type: ignore[attr-defined]
     return None
 
 

@@ -1,7 +1,9 @@
 import importlib
+import random
 from pathlib import Path
 
 import lightning
+import numpy as np
 import pytest
 import torch
 from lightning.pytorch.callbacks import (
@@ -90,6 +92,7 @@ RUNS = {
     "a sampler's generator": {"train": weighted},
     "a stream": {"train": lambda: torch.utils.data.DataLoader(Stream(), batch_size=4)},
     "reloaded loaders": {"reload_dataloaders_every_n_epochs": 1},
+    "loaders reloaded every third epoch": {"reload_dataloaders_every_n_epochs": 3},
     "limited batches": {"limit_train_batches": 3, "accumulate_grad_batches": 2},
     "max_steps": {"max_epochs": None, "max_steps": 15},
     "max_steps and no validation": {"max_epochs": None, "max_steps": 15, "validate": False},
@@ -251,6 +254,33 @@ def test_a_checkpoint_without_random_state_resumes_with_a_warning():
     fit(callbacks=list, max_epochs=2)
     with pytest.warns(UserWarning, match="holds no random state"):
         assert fit("second", SECOND_EPOCH)[1] == 16
+
+
+def test_a_state_of_the_first_format_resumes():
+    fit(max_epochs=2)
+    checkpoint = torch.load(SECOND_EPOCH, weights_only=True)
+    numpy_state = {"key": np.random.RandomState(5).get_state()[1].tolist(), "pos": 624}
+    generators = {
+        "python": random.Random(5).getstate(),
+        "numpy": {"bit_generator": "MT19937", "state": numpy_state, "has_gauss": 0, "gauss": 0.0},
+        "torch": torch.Generator().manual_seed(5).get_state(),
+        "loaders": {},
+    }
+    checkpoint[KEY] = {
+        "format": 1,
+        "seed": "3",
+        "between_epochs": True,
+        "last_reload": 0,
+        "stopped_early": False,
+        "plateau_steps": {},
+        "ranks": {0: generators},
+    }
+    torch.save(checkpoint, "old.ckpt")
+    seen = []
+    first = LambdaCallback(on_train_epoch_start=lambda *_: seen.append(noise()))
+    fit("second", "old.ckpt", callbacks=lambda: [first, RandomState()])
+    lightning.seed_everything(5)
+    assert seen[0] == noise()
 
 
 def test_a_newer_format_is_refused_by_version():
