@@ -89,6 +89,10 @@ class DeviceInfo:
         CPU
     """
 
+    device: torch.device
+    is_cuda: bool
+    cuda_count: int
+
     def __init__(self, use_cuda: bool = True, cuda_device: int = 0) -> None:
         import torch
 

@@ -192,7 +192,9 @@ def _copy_to_files(level: int, message: str, error: BaseException | None = None)
     details = None if error is None else (type(error), error, error.__traceback__)
     record = logging.LogRecord("root", level, "", 0, message, None, details)
     for file in _files():
-        if level >= file.level and not (file.writes_to(sys.stderr) or file.is_second()):
+        # torch.distributed swaps sys.stderr for a buffer while its exception hook runs.
+        is_printed_there = file.writes_to(sys.stderr) or file.writes_to(sys.__stderr__)
+        if level >= file.level and not (is_printed_there or file.is_second()):
             file.write(record)
 
 

@@ -117,7 +117,7 @@ def _to_unit_range(images: NDArray[Any], mean: Any, std: Any) -> NDArray[Any]:
 
 
 def _per_channel(name: str, given: Any, default: float, channels: int) -> NDArray[Any]:
-    values = _as_array(default if given is None else given).reshape(-1)
+    values: NDArray[Any] = _as_array(default if given is None else given).reshape(-1)
     if len(values) not in (1, channels):
         raise ArgumentError(f"{name} has {len(values)} values, for {channels} channel(s).")
     return values
