@@ -115,6 +115,8 @@ def _torch_state(rules: Rules, unneeded: bool) -> Iterator[None]:
     if unneeded:
         yield
         return
+    from unittest.mock import patch
+
     import numpy as np
     import threadpoolctl
     import torch
@@ -125,10 +127,9 @@ def _torch_state(rules: Rules, unneeded: bool) -> Iterator[None]:
         undo.callback(np.random.set_state, np.random.get_state())
         undo.callback(torch.set_rng_state, torch.get_rng_state())
         undo.callback(torch.set_num_threads, torch.get_num_threads())
-        undo.callback(setattr, rank_zero_only, "rank", rank_zero_only.rank)
+        undo.enter_context(patch.object(rank_zero_only, "rank", 0))
         undo.enter_context(threadpoolctl.threadpool_limits(rules.threads, user_api="blas"))
         torch.set_num_threads(rules.threads)
-        rank_zero_only.rank = 0
         yield
 
 
@@ -150,7 +151,7 @@ def _logging(assignment: Assignment) -> Iterator[None]:
     """Copy Python's output to the log. It stays on the terminal too, for a debugger's prompt."""
     with (
         open(assignment.log or os.devnull, "a", 1, "utf-8", "backslashreplace") as log,
-        redirect_stdout(_Tee(sys.stdout, log)),  # type: ignore[type-var]
-        redirect_stderr(_Tee(sys.stderr, log)),  # type: ignore[type-var]
+        redirect_stdout(_Tee(sys.stdout, log)),
+        redirect_stderr(_Tee(sys.stderr, log)),
     ):
         yield

@@ -25,9 +25,9 @@ class LocalBackend(Backend):
             if isinstance(message, Outcome):
                 self._lanes.vacate(lane)
                 listener.on_outcome(lane, message)
-                self._pool.answer(lane, Recorded())
+                self._pool.send(lane, Recorded())
             elif verdict := deliver(listener, lane, message):
-                self._pool.answer(lane, verdict)
+                self._pool.send(lane, verdict)
 
     def rest(self) -> None:
         self._lanes.rest()

@@ -28,7 +28,9 @@ from lightning_qdaq.worker.messages import (
 from lightning_qdaq.worker.processes import kill_orphans_of, readable, spawn
 
 START_VARIABLE = "QDAQ_START_METHOD"
-_MAX_FAILED_STARTS = 3
+MAX_FAILED_STARTS = 3
+
+Order = Stop | Verdict | Recorded
 
 
 def start_method() -> str:
@@ -103,9 +105,9 @@ class KeeperPool:
         keeper.busy = True
         keeper.channel.send(assignment, locks)
 
-    def answer(self, lane: int, message: Verdict | Recorded) -> None:
+    def send(self, lane: int, order: Order) -> None:
         if keeper := self._keepers.get(lane):
-            keeper.channel.send(message)
+            keeper.channel.send(order)
 
     def stop(self, *, force: bool) -> None:
         for keeper in self._keepers.values():
@@ -166,10 +168,10 @@ class KeeperPool:
         self._template = None
         template.reap()
         self._failed_starts += not template.ready
-        if self._failed_starts == _MAX_FAILED_STARTS:
+        if self._failed_starts == MAX_FAILED_STARTS:
             raise QdaqError(
                 f"The process that imports torch and Lightning for the trials died "
-                f"{_MAX_FAILED_STARTS} times as it started. Its error, if it had one, is above."
+                f"{MAX_FAILED_STARTS} times as it started. Its error, if it had one, is above."
             )
         for keeper in self._keepers.values():
             keeper.orphaned = True

@@ -140,7 +140,7 @@ class Claimant:
             ticket.remove()
 
     def _step_aside(self, slot: Slot, reason: str) -> str:
-        """Leave the queue over an obstacle with no known end: others can use the rest of a group."""
+        """Leave the queue over an obstacle with no known end: others can use a group's rest."""
         self._leave(slot)
         self._not_before[slot] = time.monotonic() + _OCCUPIED_POLL_SECONDS
         return reason

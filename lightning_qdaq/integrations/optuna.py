@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import statistics
 from collections.abc import Collection, Mapping, Sequence
-from typing import Any
+from typing import Any, Literal
 
 from lightning_qdaq import checks
 from lightning_qdaq.errors import ArgumentError, FolderError
@@ -25,7 +25,7 @@ from optuna.trial import TrialState
 __all__ = ["OptunaSearch"]
 
 _KEY = "lightning_qdaq.proposal"
-_DIRECTIONS = {"min": "minimize", "max": "maximize"}
+_DIRECTIONS: dict[Mode, Literal["minimize", "maximize"]] = {"min": "minimize", "max": "maximize"}
 
 
 class OptunaSearch:
@@ -60,7 +60,7 @@ class OptunaSearch:
             if not isinstance(name, str) or not isinstance(distribution, BaseDistribution):
                 raise ArgumentError(
                     f"space[{name!r}] must be an Optuna distribution under a string, such as "
-                    f"FloatDistribution(0, 1) or CategoricalDistribution([...]), not {distribution!r}."
+                    f"FloatDistribution(0, 1), not {distribution!r}."
                 )
             encode_params({name: getattr(distribution, "choices", ())})
         if not isinstance(study, optuna.Study | None):
@@ -92,7 +92,10 @@ class OptunaSearch:
         try:
             own = {name: _original(self.space[name], value) for name, value in params.items()}
             fresh = optuna.trial.create_trial(
-                state=TrialState.RUNNING, params=own, distributions=self.space, user_attrs={_KEY: key}
+                state=TrialState.RUNNING,
+                params=own,
+                distributions=self.space,
+                user_attrs={_KEY: key},
             )
         except (LookupError, ValueError, TypeError) as error:
             raise FolderError(

@@ -54,7 +54,7 @@ def run_sweep(
         mode: Whether the lowest or the highest score is best. ``monitor`` needs it.
         timeout: Seconds allowed per attempt.
         retries: Extra attempts after a failure or a time-out.
-        on_failure: ``"raise"`` after the other trials, ``"stop"`` them and raise, or ``"continue"``.
+        on_failure: ``"raise"`` after the others, ``"stop"`` them and raise, or ``"continue"``.
         on_change: What to do when ``out`` holds results of other code: ``"warn"`` and mark them,
             refuse with an ``"error"``, or ``"rerun"`` them.
         threads: PyTorch threads per trial; by default its share of the usable cores.

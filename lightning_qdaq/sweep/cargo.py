@@ -22,7 +22,10 @@ class Cargo:
 def pack_cargo(plan: Plan) -> Cargo:
     """Raises ``ArgumentError`` for anything that could not reach a trial's process."""
     observer = CodeObserver()
-    values = [*plan.constants.values(), *(v for trial in plan.trials for v in trial.params.values())]
+    values = [
+        *plan.constants.values(),
+        *(v for trial in plan.trials for v in trial.params.values()),
+    ]
     _pack("A parameter", list({id(value): value for value in values}.values()), observer)
     for trial in plan.trials:
         if trial.function:

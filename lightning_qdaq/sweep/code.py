@@ -17,6 +17,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from functools import partial
+from itertools import pairwise
 from pathlib import Path, PurePath
 from types import CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
@@ -110,9 +111,9 @@ def _describe(obj: Any) -> str:
     for name, value in values.items():
         if isinstance(value, argparse.Namespace):  # Of a script's arguments, those that it reads.
             values[name] = {key: item for key, item in vars(value).items() if key in names}
-    defaults = dict(enumerate(obj.__defaults__ or ())), obj.__kwdefaults__ or {}
+    defaults: list[Any] = [dict(enumerate(obj.__defaults__ or ())), obj.__kwdefaults__ or {}]
     steps = [(code.co_code, code.co_names, list(map(_constant, code.co_consts))) for code in codes]
-    return repr([steps, _data(values), *map(_data, defaults)])
+    return repr([steps, *map(_data, (values, *defaults))])
 
 
 def _constant(value: object) -> str:
@@ -161,7 +162,7 @@ def _command_prints(command: Command) -> Fingerprint:
     """The template, the scripts and settings files that it names, and what those import."""
     prints = {"fn": ["the command", _digest([command.template, sorted(command.env.items())])]}
     words = [word.rpartition("=")[2] for word in command.template]
-    names = [after for word, after in zip(words, words[1:], strict=False) if word == "-m"]
+    names = [after for word, after in pairwise(words) if word == "-m"]
     names += [f"{name}.__main__" for name in names]
     folders = []
     for word in words:

@@ -6,7 +6,8 @@ import os
 import secrets
 import time
 import warnings
-from contextlib import ExitStack, closing
+from collections.abc import Iterator
+from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -15,6 +16,7 @@ from lightning_qdaq.backends.base import Backend
 from lightning_qdaq.backends.inline import InlineBackend
 from lightning_qdaq.backends.lanes import Lanes
 from lightning_qdaq.backends.local import LocalBackend
+from lightning_qdaq.backends.ray_requests import cluster_slots
 from lightning_qdaq.devices.discovery import usable_cores
 from lightning_qdaq.devices.leases import Claimant, script_name
 from lightning_qdaq.errors import FolderError, QdaqError, SweepError
@@ -47,16 +49,14 @@ class Ending:
 
 def execute(plan: Plan) -> Ending:
     _refuse_rerun_by_lightning()
-    if plan.options.backend == "ray":
-        from lightning_qdaq.backends.ray_cluster import cluster_slots
-
-        plan = replace(plan, slots=cluster_slots(plan.options.devices, plan.options.threads or 1))
     cargo = pack_cargo(plan)
     screen = choose_screen(
         redraw=plan.options.progress and plan.style == "trial" and plan.options.backend != "inline"
     )
     keeps_folder = plan.style == "trial" or plan.out is not None
     with ExitStack() as stack:
+        if plan.options.backend == "ray":
+            plan = stack.enter_context(_on_cluster(plan))
         out = plan.out if keeps_folder else Path(stack.enter_context(TemporaryDirectory("-qdaq")))
         folder = stack.enter_context(closing(SweepFolder(out)))
         rules = _begin_call(plan, folder, cargo.code)
@@ -72,7 +72,17 @@ def execute(plan: Plan) -> Ending:
         scheduler.interrupts.pass_on()
     elif plan.options.progress:
         screen.say(announcements.closing(results))
-    return Ending(results, scheduler and scheduler.last_outcome)
+    return Ending(results, scheduler.last_outcome if scheduler else None)
+
+
+@contextmanager
+def _on_cluster(plan: Plan) -> Iterator[Plan]:
+    from lightning_qdaq.backends.ray_cluster import joined, living_nodes
+
+    with joined():
+        nodes = [node.resources for node in living_nodes()]
+        slots = cluster_slots(plan.options.devices, plan.options.threads or 1, nodes)
+        yield replace(plan, slots=slots[: plan.size])  # Each one costs a process of Ray's.
 
 
 def _run(
@@ -94,7 +104,9 @@ def _start_backend(plan: Plan, folder: SweepFolder, cargo: Cargo, rules: Rules) 
         from lightning_qdaq.backends.ray import RayBackend
 
         return RayBackend(setup, plan.slots, options.trials_per_device, folder.root)
-    purpose = f"the sweep in {folder.root}" if plan.style == "trial" else f"the script {script_name()}"
+    purpose = (
+        f"the sweep in {folder.root}" if plan.style == "trial" else f"the script {script_name()}"
+    )
     claimant = Claimant(plan.slots, options.min_free_fraction, purpose)
     lanes = Lanes(plan.slots, options.trials_per_device, claimant)
     if options.backend == "inline" and plan.function is not None:

@@ -29,7 +29,7 @@ _DYING_SECONDS = 60.0
 
 
 class SweepFolder:
-    """The folder, held by this launcher. All that it records is both in the journal and the ledger."""
+    """The folder, held by this launcher. What it records goes to the journal and the ledger."""
 
     def __init__(self, path: Path | None) -> None:
         try:
@@ -37,7 +37,9 @@ class SweepFolder:
             self.root.mkdir(parents=True, exist_ok=True)
         except OSError as error:
             where = path or "a folder under runs/"
-            raise FolderError(f"Cannot create {where}: {error.strerror}. Pass another out.") from error
+            raise FolderError(
+                f"Cannot create {where}: {error.strerror}. Pass another out."
+            ) from error
         self.guard = self.root / _TRIALS_LOCK
         self.ledger = Ledger(self.root)
         self._unsynced = False
@@ -129,7 +131,9 @@ def load_results(out: str | os.PathLike[str]) -> SweepResults:
     if not ledger.calls:
         return SweepResults([], monitor=None, mode="min", out=root)
     trials = [ledger.result(record) for record in ledger.records.values()]
-    return SweepResults(trials, monitor=ledger.calls[-1].monitor, mode=ledger.calls[-1].mode, out=root)
+    return SweepResults(
+        trials, monitor=ledger.calls[-1].monitor, mode=ledger.calls[-1].mode, out=root
+    )
 
 
 def _has_launcher(root: Path) -> bool:

@@ -44,7 +44,7 @@ class Job(ABC):
 
     @abstractmethod
     def run(self, cuda_device_id: Any) -> object:
-        """Do the work on the entry of ``cuda_device_ids`` that was free: ``3``, ``[0, 1]``, ``"cpu"``.
+        """Do the work on the entry that was free: ``3``, ``[0, 1]``, ``"cpu"``.
 
         It may return a number, a dict of metrics or nothing.
         """

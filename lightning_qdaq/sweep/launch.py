@@ -63,7 +63,9 @@ def launch(
     size = checks.whole_number("num_gpus", num_gpus, 1)
     checks.one_of("accelerator", accelerator, ("cuda", "cpu"))
     if not isinstance(args, tuple | list):
-        raise ArgumentError(f"args must be a tuple, such as (config,), not a {type(args).__name__}.")
+        raise ArgumentError(
+            f"args must be a tuple, such as (config,), not a {type(args).__name__}."
+        )
     if not isinstance(timeout, timedelta) or timeout <= timedelta(0):
         raise ArgumentError(f"timeout must be a positive timedelta, not {timeout!r}.")
     if size == 1:

@@ -115,14 +115,18 @@ class Ledger:
         elif kind == "proposal":
             self.proposals.append(event["params"])
         elif kind == "trial":
-            fields = (event[key] for key in ("id", "config", "name", "seed", "params", "dir", "log"))
+            fields = (
+                event[key] for key in ("id", "config", "name", "seed", "params", "dir", "log")
+            )
             self.records[event["id"]] = Record(*fields)
         elif kind == "start":
             record, now = self.records[event["id"]], event["time"]
             if not event["checkpoint"]:
                 record.origin, record.checkpoint = len(record.attempts), None
             record.error = record.returned = None
-            record.attempts.append(Attempt(event["slot"], event["lane"], len(self.calls) - 1, now, now))
+            record.attempts.append(
+                Attempt(event["slot"], event["lane"], len(self.calls) - 1, now, now)
+            )
         else:
             _advance(self.records[event["id"]], event)
 
@@ -163,9 +167,8 @@ class Ledger:
         for record in self.records.values():
             if record.status != "running":
                 continue
-            lost = [], Outcome("interrupted"), record.attempts[-1].end
             saved = unrecorded.load(self.root / record.dir, len(record.attempts))
-            progress, outcome, now = saved or lost
+            progress, outcome, now = saved or ([], Outcome("interrupted"), record.attempts[-1].end)
             for message in progress:
                 if event := self.progress_event(record, message, now):
                     yield event

@@ -13,7 +13,7 @@ from typing import Any
 
 from lightning_qdaq import checks
 from lightning_qdaq.backends.pool import start_method
-from lightning_qdaq.backends.requests import check_request
+from lightning_qdaq.backends.ray_requests import parse_request
 from lightning_qdaq.devices.slots import Slot, find_slots
 from lightning_qdaq.errors import ArgumentError
 from lightning_qdaq.outcomes import Mode
@@ -141,7 +141,7 @@ def check_options(options: Options) -> None:
 
 def plan_slots(options: Options) -> list[Slot]:
     if options.backend == "ray":
-        check_request(options.devices)
+        parse_request(options.devices)
         return []
     slots = find_slots(options.devices)
     if options.backend == "local":

@@ -91,7 +91,9 @@ class ProgressView:
         records = sorted(self._running.values(), key=lambda record: record.attempts[-1].lane)
         labels = [self._label(record) for record in records]
         width = max(map(len, labels), default=0)
-        rows = [f"{label:{width}}  {self._state(r)}" for label, r in zip(labels, records, strict=True)]
+        rows = [
+            f"{label:{width}}  {self._state(r)}" for label, r in zip(labels, records, strict=True)
+        ]
         return [*rows, *self._obstacles, self._totals()]
 
     def _label(self, record: Record) -> str:

@@ -156,5 +156,7 @@ class Scheduler:
         options = self._plan.options
         needs_number = options.search and not options.monitor
         if needs_number and outcome.status == "completed" and outcome.score is None:
-            return Outcome("failed", error="A search needs a score: return a number, or set monitor.")
+            return Outcome(
+                "failed", error="A search needs a score: return a number, or set monitor."
+            )
         return outcome

@@ -25,7 +25,7 @@ class Search(Protocol):
         """Called once per sweep, before anything below."""
 
     def restore(self, key: str, params: Mapping[str, Any]) -> dict[str, Any]:
-        """Take up an earlier call's proposal, as the journal shows it, and return its parameters."""
+        """Take up an earlier call's proposal, as the journal shows it. Return its parameters."""
 
     def ask(self, key: str) -> dict[str, Any]:
         """Make a new proposal."""

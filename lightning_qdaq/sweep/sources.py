@@ -123,7 +123,9 @@ def _of_module(name: str, module: object) -> Source | None:
 def _read(path: str | None, folders: Iterable[str] | None) -> Source | None:
     listed = None if folders is None else list(folders)
     if path is None:
-        return Source(None, folders=listed) if listed and all(map(is_project_file, listed)) else None
+        return (
+            Source(None, folders=listed) if listed and all(map(is_project_file, listed)) else None
+        )
     if path.endswith(".py") and is_project_file(path):
         with suppress(OSError):
             return Source(os.path.abspath(path), Path(path).read_bytes(), listed)

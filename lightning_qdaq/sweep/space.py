@@ -49,7 +49,7 @@ def make_trials(
 
 
 def expand(grid: object, configs: object, seeds: Sequence[int]) -> list[TrialSpec]:
-    """Each of ``configs`` with each combination of ``grid``, the last axis and then seeds fastest."""
+    """Each of ``configs`` with each combination of ``grid``, and that with each seed."""
     axes, bases = _axes(grid), _configs(configs)
     if both := [name for base in bases for name in base if name in axes]:
         raise ArgumentError(f"{both[0]!r} is in both grid and configs. Keep it in one of them.")
@@ -130,7 +130,7 @@ def _configs(configs: object) -> list[dict[str, Any]]:
     if configs is None:
         return [{}]
     is_list = isinstance(configs, Iterable) and not isinstance(configs, str | Mapping)
-    listed = list(configs) if is_list else [None]  # type: ignore[call-overload]
+    listed: list[Any] = list(configs) if is_list else [None]  # type: ignore[call-overload]
     if not all(isinstance(config, Mapping) for config in listed):
         raise ArgumentError("configs must be a list of dicts, such as [{'lr': 0.1}, {'lr': 0.01}].")
     if not listed:

@@ -77,7 +77,9 @@ class SearchSupply(Supply):
         self._search = search
         self._asked = 0
         self._open: set[str] = set()  # The ids of trials that are queued or running.
-        self._keys: dict[str, list[str]] = defaultdict(list)  # Proposals may repeat a configuration.
+        self._keys: dict[str, list[str]] = defaultdict(
+            list
+        )  # Proposals may repeat a configuration.
         self._seeds_of: dict[str, list[TrialSpec]] = {}
         search.begin(plan.mode, plan.options.monitor)
         for encoded in folder.ledger.proposals[: search.n_trials]:

@@ -67,7 +67,9 @@ def _completed(session: Session, value: object) -> Outcome:
         try:
             return Outcome("completed", value=pack(value))
         except Exception as error:
-            raise TrialFailure(f"The value that rank 0 returned cannot be pickled: {error}") from error
+            raise TrialFailure(
+                f"The value that rank 0 returned cannot be pickled: {error}"
+            ) from error
     if isinstance(value, Mapping):
         session.record(value)
     elif (score := as_number(value)) is not None:

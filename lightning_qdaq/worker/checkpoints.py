@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import glob
 import os
+import secrets
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -23,7 +25,7 @@ class TrialCheckpointIO(TorchCheckpointIO):
 
     Args:
         folder: The trial's. What lies in it is its own, and may hold any object.
-        last: Where each complete checkpoint should appear too, for a Trainer that keeps no last one.
+        last: Where each full checkpoint appears too, for a Trainer that keeps no last one.
     """
 
     def __init__(self, folder: Path, last: Path | None) -> None:
@@ -58,8 +60,10 @@ class TrialCheckpointIO(TorchCheckpointIO):
 @contextmanager
 def _replacing(path: Path) -> Iterator[Path]:
     path.parent.mkdir(parents=True, exist_ok=True)
-    draft = path.with_name(f".{path.name}.draft")
-    draft.unlink(missing_ok=True)
+    for stale in path.parent.glob(f".{glob.escape(path.name)}.*.draft"):
+        stale.unlink(missing_ok=True)
+    # A name of its own: the attempt before may still be writing, on a node that counts as lost.
+    draft = path.with_name(f".{path.name}.{secrets.token_hex(4)}.draft")
     try:
         yield draft
         draft.replace(path)

@@ -89,7 +89,9 @@ class Command:
         """Refuse a program that does not exist on this machine."""
         program = self.template[0]
         if not _fields(program) and not shutil.which(program, path=self._search_path()):
-            raise ArgumentError(f"The command's program {program!r} is not found or not executable.")
+            raise ArgumentError(
+                f"The command's program {program!r} is not found or not executable."
+            )
 
     def arguments(self, params: Mapping[str, object], **built_in: object) -> list[str]:
         """The command line for ``params`` and the values of ``seed``, ``id`` and so on."""
@@ -114,7 +116,9 @@ class Command:
     def _search_path(self) -> str:
         """``python`` is the sweep's own, also when its environment has not been activated."""
         path, own = os.environ.get("PATH", os.defpath), os.path.dirname(sys.executable)
-        return self.env.get("PATH", path if own in path.split(os.pathsep) else own + os.pathsep + path)
+        return self.env.get(
+            "PATH", path if own in path.split(os.pathsep) else own + os.pathsep + path
+        )
 
 
 def _run(
@@ -168,7 +172,9 @@ def _split(template: object) -> list[str]:
             words = shlex.split(template.replace("\\\n", " "))
         except ValueError as error:
             raise ArgumentError(f"Cannot split the command {template!r}: {error}.") from None
-        if operators := [word for word in words if word in ("|", "&&", "||", ";", ">", ">>", "2>&1")]:
+        if operators := [
+            word for word in words if word in ("|", "&&", "||", ";", ">", ">>", "2>&1")
+        ]:
             raise ArgumentError(
                 f"The command holds {operators[0]!r}, but runs with no shell. Put it in a script, "
                 "or give a list if that is meant as an argument."

@@ -137,7 +137,8 @@ class _Attempt:
 
         def become_rank() -> None:
             keeper.children.forget()
-            for other in (keeper.launcher, keeper.port, ours, *(r.channel for r in self._ranks)):
+            keeper.port.close()
+            for other in (keeper.launcher, ours, *(r.channel for r in self._ranks)):
                 other.close()
             rank.serve(theirs, keeper.setup, self.assignment, place, is_fork=True)
 
@@ -229,7 +230,9 @@ class _Attempt:
 
     def _time_out(self) -> None:
         limit = self._keeper.setup.rules.timeout
-        error = f"The trial took longer than its timeout of {limit:g} s. Its log shows where it was."
+        error = (
+            f"The trial took longer than its timeout of {limit:g} s. Its log shows where it was."
+        )
         self.outcome = Outcome("timeout", error=error)
         self._signal(STACK_SIGNAL)
         self._set_alarm(_STACK_SECONDS, self._terminate)

@@ -90,12 +90,12 @@ def _prepare_torch(setup: Setup, assignment: Assignment, place: Place) -> None:
     from lightning.pytorch.utilities import rank_zero_only
 
     torch.set_num_threads(setup.rules.threads)
-    rank_zero_only.rank = place.rank
+    rank_zero_only.rank = place.rank  # type: ignore[attr-defined]
     if place.store is None:
         return
     torch.distributed.init_process_group(
         "nccl" if assignment.gpus else "gloo",
-        store=torch.distributed.FileStore(str(place.store), len(assignment.slot)),
+        store=torch.distributed.FileStore(str(place.store), len(assignment.slot)),  # type: ignore[attr-defined]
         rank=place.rank,
         world_size=world_size(setup.rules, assignment),
         timeout=setup.rules.group_timeout,

@@ -162,7 +162,7 @@ class Reporter(Callback):
             self.session.note_signal(signal.SIGTERM)
 
     def _log_params(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        """First, and with the model's own: TensorBoard shows only the first set that it is given."""
+        """First, and with the model's own: TensorBoard shows only the first set that it gets."""
         trial = current_trial()
         if trial is None or self.session.context.rules.style != "trial":
             return

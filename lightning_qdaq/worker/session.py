@@ -147,7 +147,9 @@ class Session:
         monitor = self.context.rules.monitor
         entry = {str(name): _plain(name, value) for name, value in metrics.items()}
         if monitor in entry and as_number(entry[monitor]) is None:
-            raise ArgumentError(f"The monitor {monitor!r} must be a number, not {entry[monitor]!r}.")
+            raise ArgumentError(
+                f"The monitor {monitor!r} must be a number, not {entry[monitor]!r}."
+            )
         awaits_verdict = may_prune and self.context.rules.prunes and monitor in entry
         if entry:
             with self._lock:

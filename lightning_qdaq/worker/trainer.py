@@ -20,7 +20,6 @@ from lightning_qdaq.worker.session import Context, Session
 
 def build_trainer(session: Session, options: dict[str, Any]) -> Trainer:
     context, rules = session.context, session.context.rules
-    placement = _placement(context)
     _check_options(context, options)
     given = options.get("callbacks") or []
     callbacks = list(given) if isinstance(given, list | tuple) else [given]
@@ -37,7 +36,8 @@ def build_trainer(session: Session, options: dict[str, Any]) -> Trainer:
     options = {"default_root_dir": context.dir, "enable_progress_bar": has_bar, **options}
     if options.get("logger") in (None, True) and not bare:
         options["logger"] = _logger(options["default_root_dir"] or context.dir)
-    trainer = Trainer(**options | placement | {"callbacks": callbacks})
+    options.update(_placement(context), callbacks=callbacks)
+    trainer = Trainer(**options)
     # The entry point has done this already, unless the package runs without being installed.
     trainer.callbacks[:0] = adopt(session, trainer)  # type: ignore[attr-defined]
     return trainer
