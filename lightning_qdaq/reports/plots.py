@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
+from matplotlib import get_backend, pyplot
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
@@ -17,11 +18,17 @@ from lightning_qdaq.text import printable
 _LITERAL: dict[str, Any] = {"parse_math": False, "usetex": False}
 
 
+class _ShownOnce(Figure):
+    """A notebook shows a cell's value and then every open figure, so this one would come twice."""
+
+    def _repr_mimebundle_(self, **options: object) -> None:
+        if "inline" in get_backend():
+            pyplot.close(self)
+
+
 def plot_curves(data: Curves, ax: Axes | None) -> Figure:
     if ax is None:
-        from matplotlib import pyplot
-
-        ax = pyplot.subplots(figsize=(7, 4.2), layout="constrained")[1]
+        ax = pyplot.subplots(figsize=(7, 4.2), layout="constrained", FigureClass=_ShownOnce)[1]
     elif not isinstance(ax, Axes):
         raise ArgumentError(f"ax must be one Matplotlib Axes, not {type(ax).__name__}.")
 
