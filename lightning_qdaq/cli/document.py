@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import codecs
 import re
+import unicodedata
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -33,6 +34,12 @@ _SCALARS: list[tuple[str, Callable[[str], object]]] = [
     (rf"[-+]?(?:{_DIGITS}(?:\.[0-9]*)?|\.[0-9]+)(?:[eE][-+]?[0-9]+)?", float),
     (r"[-+]?\.(?:inf|Inf|INF)|\.(?:nan|NaN|NAN)", lambda text: float(text.replace(".", ""))),
 ]
+# What text pasted from a web page or a paper brings along, and YAML takes for part of a string:
+# spaces other than ASCII's, opening curly quotes, and a minus or a dash as a number's sign.
+_PASTED = re.compile(
+    r"[^\S \t\n]|[\u200b\u2060\ufeff]|^[\u2018\u201c\u201e]"
+    r"|(?:^|(?<=[0-9.][eE]))[\u2013\u2212](?=[0-9.])"
+)
 _LONGEST_NUMBER = 1000
 _TEXT_TAG = "tag:yaml.org,2002:str"
 
@@ -111,6 +118,8 @@ def _syntax_error(error: Any, text: str) -> LineError:
     source = text.split("\n")[mark.line : mark.line + 1] or [""]
     if "\t" in source[0]:
         problem += ". Use spaces, not tabs"
+    elif source[0].startswith("```"):
+        problem += ". Take out Markdown's ``` lines"
     elif "mapping values" in problem:
         problem += ". Check the indentation, and quote text that holds ': '"
     return LineError(mark.line + 1, f"{problem}.\n  {source[0].strip()[:100]}".rstrip())
@@ -173,6 +182,12 @@ def _scalar(event: Any, line: int) -> Node:
     if event.style or event.tag:
         # JSON writes a character past U+FFFF as two escapes.
         return Node(text.encode("utf-16", "surrogatepass").decode("utf-16", "surrogatepass"), line)
+    if pasted := _PASTED.search(text):
+        name = unicodedata.name(pasted[0], "character").lower()
+        problem = f"{text[:40]!r} holds a {name} (U+{ord(pasted[0]):04X})"
+        raise LineError(line, f"{problem}. Type it again in ASCII, or quote the text to keep it.")
+    if re.match(r"//(\s|$)|/\*\s", text):
+        raise LineError(line, f"a comment starts with #, in JSON too, and not with {text[:2]}.")
     for pattern, convert in _SCALARS:
         if re.fullmatch(pattern, text):
             if len(text) > _LONGEST_NUMBER:

@@ -31,6 +31,8 @@ _SYNONYMS = {
     "direction": "mode",
 }
 _BARE_LIST = re.compile(r"\(?([\w.+-]+(?: *, *[\w.+-]+)+),?\)?")
+_NUMBER = r"[-+]?\.?[0-9][0-9.]*(?:[eE][-+]?[0-9]+)?"
+_BARE_NUMBERS = re.compile(rf"{_NUMBER}(?:[ ;]+{_NUMBER})+")
 
 
 @dataclass(frozen=True, slots=True)
@@ -89,6 +91,11 @@ def _refuse_bare_list(node: Node) -> None:
     if match := _BARE_LIST.fullmatch(node.bare or ""):
         problem = f'write [{match[1]}] for several values, or "{node.bare}" for one string.'
         raise LineError(node.line, problem)
+    for item in node.value if isinstance(node.value, list) else [node]:
+        if _BARE_NUMBERS.fullmatch(item.bare or ""):
+            listed = re.sub("[ ;]+", ", ", item.value)
+            problem = f'write [{listed}] for several values, or "{item.bare}" for one string.'
+            raise LineError(item.line, problem)
 
 
 def _work(entries: dict[str, Node]) -> Target | Command:

@@ -23,6 +23,7 @@ def read(data):
         *[("true", True), ("False", False), ("null", None), ("~", None), ("", None)],
         *[(text, text) for text in ("no", "on", "y", "2024-01-31", "12:30", "2024_01_31", "1.2.3")],
         *[("'1e-3'", "1e-3"), ('"true"', "true"), ("!!str 1", "1")],
+        *[("'a\xa0b'", "a\xa0b"), ("1\u20132", "1\u20132"), ("//host/share", "//host/share")],
     ],
 )
 def test_scalars_are_read_as_people_mean_them(text, value):
@@ -70,6 +71,13 @@ def test_anchors_and_merges_work():
         (b"a: !!python/object/apply:os.mkdir [made]", "line 1: the tag !!python/object"),
         (b"a: &loop [*loop]", r"line 1: \*loop names no anchor"),
         (b"a: {lr:0.1}", "line 1: put a space after the colon"),
+        ("a:\xa0 1\nb: 2".encode(), "line 1: .*no-break space"),
+        ("a: 1\nb: [0.1,\xa00.01]".encode(), "line 2: .*no-break space"),
+        ("a: \u201csgd\u201d".encode(), "line 1: .*quotation mark"),
+        ("a: 1e\u22123".encode(), "line 1: .*minus sign"),
+        (b'// note\n{"a": 1,\n "b": 2}', "line 1: a comment starts with #"),
+        (b'{"a": 1, // note\n "b": 2}', "line 1: a comment starts with #"),
+        (b"```yaml\na: 1\n```", "line 1: .*Markdown"),
         (b"a: {{lr}}", "line 1: a key must be a name"),
         (b"a: " + b"9" * 5000, "line 1: this number is too long"),
         (b"- " * 100_000, "nested more than 20 levels"),

@@ -50,6 +50,8 @@ def test_an_unknown_key_gets_the_nearest_right_one(typed, meant):
         (["command: [run, {lr}]"], "line 1: .*Quote"),
         (["target: a:b", "grid:", "  lr: 0.1, 1e-2"], r"line 3: write \[0.1, 1e-2\] for several"),
         (["target: a:b", "configs:", "- betas: (0.9, 0.99)"], r"line 3: write \[0.9, 0.99\]"),
+        (["target: a:b", "grid:", "  lr: [0.1 1e-2]"], r"line 3: write \[0.1, 1e-2\]"),
+        (["target: a:b", "grid:", "  width:", "    16", "    32"], r"line 3: write \[16, 32\]"),
     ],
 )
 def test_a_file_that_is_unclear_is_refused(lines, message):
