@@ -10,7 +10,9 @@ from pathlib import Path
 from lightning_qdaq.outcomes import TrialResult
 from lightning_qdaq.reports.values import shorten
 
-_TAIL_BYTES, _TAIL_LINES = 4000, 20
+_TAIL_BYTES, _TAIL_LINES, _WIDEST_LINE = 64_000, 30, 200
+# faulthandler writes the innermost frame first, so the end of its dump says nothing of the cause.
+_DUMPED_STACK = re.compile(r"(\(most recent call first\):\n(?:  .*\n){8})(?:  .*\n)+")
 _TRACEBACK = "Traceback (most recent call last):"
 
 
@@ -42,4 +44,7 @@ def log_tail(path: Path | None) -> str:
             text = log.read(_TAIL_BYTES).decode(errors="replace")
     except OSError:
         return ""
-    return "\n".join(text.splitlines()[-_TAIL_LINES:])
+    # A progress bar draws itself again after each carriage return.
+    text = "\n".join(line.rstrip("\r").rpartition("\r")[2] for line in text.split("\n"))
+    lines = _DUMPED_STACK.sub(r"\1  ...\n", text).splitlines()[-_TAIL_LINES:]
+    return "\n".join(shorten(line, _WIDEST_LINE) for line in lines)

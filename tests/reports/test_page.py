@@ -63,6 +63,17 @@ def test_only_the_end_of_a_long_log_is_shown(tmp_path):
     assert "early" not in text
 
 
+def test_neither_a_deep_stack_nor_a_progress_bar_hides_where_a_trial_crashed(tmp_path):
+    log = tmp_path / "output.log"
+    bar = "".join(f"\r{percent}%" for percent in range(90))
+    frames = "".join(f'  File "depth{depth}.py", line 1 in call\n' for depth in range(80))
+    dump = f"Current thread 0x1 (most recent call first):\n{frames}"
+    log.write_bytes(f"loading\r\n{bar}\n{dump}\nExtension modules: {'x, ' * 3000}\n".encode())
+    text = "".join(saved(results(trial({}, status="failed", error="SIGSEGV", log=log))).text)
+    assert "loading\n89%\n" in text
+    assert "depth0.py" in text
+
+
 @pytest.mark.parametrize(
     "trials",
     [
