@@ -2,16 +2,25 @@
 
 import multiprocessing
 import os
+import signal
 import sys
 import time
 import traceback
+from contextlib import suppress
 
 import cloudpickle
+import psutil
 
 from tests import fake_nvml
 
 _context = multiprocessing.get_context("forkserver")
-_context.set_forkserver_preload(["lightning", "torchvision", "pytest", "tests.processes"])
+_context.set_forkserver_preload(
+    [
+        *("lightning", "torchvision", "torch._dynamo", "torch.utils.tensorboard"),
+        *("pytest", "hypothesis", "tests.processes"),
+        *("lightning_qdaq.sweep.api", "lightning_qdaq.worker.trainer"),
+    ]
+)
 
 
 class Call:
@@ -44,6 +53,9 @@ def _serve(payload, environment, folder, output, sender):
     os.environ.clear()
     os.environ.update(environment)
     os.chdir(folder)
+    # A shell ignores these for a job in the background, and nohup does too.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    signal.signal(signal.SIGHUP, signal.SIG_DFL)
     if "FAKE_NVML" in environment:
         sys.modules["pynvml"] = fake_nvml.Nvml()
     if output is not None:
@@ -97,6 +109,24 @@ def _rank(fn, rank, world_size, store):
     )
     torch.distributed.barrier()  # A rank that left now would break the others' handshake.
     return fn(rank)
+
+
+def is_alive(pid):
+    with suppress(psutil.Error):
+        return psutil.Process(pid).status() != psutil.STATUS_ZOMBIE
+    return False
+
+
+def strays():
+    """What the test has started and is still running, found by the folder that it works in."""
+    found = []
+    for process in psutil.process_iter():
+        with suppress(psutil.Error):
+            if process.pid != os.getpid() and process.cwd() == os.getcwd():
+                is_server = "multiprocessing" in " ".join(process.cmdline())
+                if not (is_server and process.ppid() == os.getpid()):
+                    found.append(process)
+    return found
 
 
 def wait_until(condition, timeout=60):

@@ -95,6 +95,7 @@ def _forget_caller() -> None:
     for finalizer in list(weakref.finalize._registry):  # type: ignore[attr-defined]
         finalizer.atexit = False
     multiprocessing.current_process()._config.pop("daemon", None)  # type: ignore[attr-defined]
+    multiprocessing.set_start_method(None, force=True)
     multiprocessing.process._children.clear()  # type: ignore[attr-defined]
 
     old = (sys.stdin, sys.stdout, sys.stderr)

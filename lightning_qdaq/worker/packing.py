@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import io
+import linecache
+import marshal
 import pickle
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from types import FunctionType, ModuleType
+from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
 import cloudpickle
@@ -19,25 +21,30 @@ def pack(value: object, observe: Callable[[object], None] | None = None) -> byte
     ``observe`` sees every object on the way that is not plain data.
     """
     definitions: list[Any] = []
+    sources: dict[str, list[str]] = {}  # For tracebacks: a cell has no file, and a script may change.
 
     class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         def reducer_override(self, obj: Any) -> Any:
             if observe:
                 observe(obj)
+            if isinstance(obj, CodeType):  # cloudpickle would drop the file's name.
+                sources[obj.co_filename] = linecache.getlines(obj.co_filename)
+                return marshal.loads, (marshal.dumps(obj),)
             if _is_defined_in_main(obj):
                 definitions.append(obj)
             return super().reducer_override(obj)
 
     buffer = io.BytesIO()
     with _unfinished_modules_by_value():
-        Pickler(buffer).dump((value, definitions))  # The list is full by the time its turn comes.
+        Pickler(buffer).dump((value, definitions, sources))  # Both are full when their turn comes.
     return buffer.getvalue()
 
 
 def unpack(data: bytes, *, register: bool = True) -> Any:
     """The packed value. ``register`` lets plain pickle, and so ``torch.save``, find its classes."""
-    value, definitions = pickle.loads(data)
+    value, definitions, sources = pickle.loads(data)
     if register:
+        linecache.cache.update({name: (0, None, lines, name) for name, lines in sources.items()})
         for definition in definitions:
             setattr(sys.modules["__main__"], definition.__qualname__, definition)
     return value

@@ -57,9 +57,6 @@ class Reporter(Callback):
             self.session.send(Notice(text))
 
     def on_fit_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        # Resuming a finished fit logs nothing, yet the code after it may read the metrics.
-        trainer.callback_metrics.update({k: torch.tensor(v) for k, v in self._restored.items()})
-        self._restored = {}
         self._fresh(trainer)
         self._log_params(trainer, pl_module)
 
@@ -90,6 +87,11 @@ class Reporter(Callback):
             raise Pruned
 
     def on_fit_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        # Resuming a finished fit logs nothing, yet the code after it may read the metrics.
+        for name, value in self._restored.items():
+            trainer.callback_metrics.setdefault(name, torch.tensor(value))
+        self._restored = {}
+        self._fresh(trainer)
         self._note_signal(trainer)
         if self.session.pruned:
             raise Pruned

@@ -1,0 +1,76 @@
+"""Folders that are old, new, torn or not ours."""
+
+import shutil
+from pathlib import Path
+
+import pytest
+import torch
+
+from lightning_qdaq import FolderError, load_results
+from tests.sweeping import statuses, sweep
+
+GRID = {"x": [1, 2, 3]}
+JOURNAL = Path("out/journal.jsonl")
+
+
+def double(trial):
+    trial.report(step=0, loss=1.0)
+    return 2 * trial.params["x"]
+
+
+@pytest.mark.filterwarnings("ignore:The code has changed")
+def test_a_folder_of_format_1_opens_whole_and_goes_on():
+    shutil.copytree(Path(__file__).with_name("format-1"), "out")
+    done, failed, left = results = load_results("out")
+    assert (results.monitor, results.mode) == ("loss", "min")
+    assert statuses(results) == ["completed", "failed", "interrupted"]
+    assert done.params == {"x": 1, "layer": "ReLU", "data": Path("data"), "size": (3, 3)}
+    assert repr(done.history) == "[{'step': 0, 'loss': nan}, {'step': 1, 'loss': 0.5}]"
+    assert (done.score, done.attempts, done.slot, done.seconds) == (0.5, 2, [3], 7.0)
+    assert done.phases == {"data": 1.0, "forward": 2.0}
+    assert done.checkpoint == done.dir / "checkpoints/mine.ckpt"
+    assert failed.error == "The trial was killed by SIGKILL."
+    assert left.history == [{"step": 0, "loss": 2.0}]
+
+    constants = {"layer": torch.nn.ReLU, "data": Path("data"), "size": [(3, 3)]}
+    again = sweep(double, GRID | constants, monitor="loss", mode="min")
+    assert [(r.score, r.attempts) for r in again] == [(0.5, 2), (4, 2), (6, 2)]
+
+
+def test_a_journal_torn_at_any_byte_opens_with_all_that_came_before():
+    sweep(double, GRID, devices=["cpu"])
+    whole = JOURNAL.read_bytes()
+    for size in range(len(whole)):
+        JOURNAL.write_bytes(whole[:size])
+        ends = whole[: whole.rfind(b"\n", 0, size) + 1].count(b'"event":"end"')
+        assert statuses(load_results("out")).count("completed") == ends
+    assert [(r.score, r.attempts) for r in sweep(double, GRID)] == [(2, 1), (4, 1), (6, 2)]
+    assert statuses(load_results("out")) == ["completed"] * 3
+
+
+def test_a_damaged_line_is_named_and_the_rest_opens():
+    sweep(double, GRID, devices=["cpu"])
+    JOURNAL.write_bytes(JOURNAL.read_bytes().replace(b'{"event":"report"', b"\0\xff", 1))
+    with pytest.warns(UserWarning, match="Line 7 of"):
+        assert [r.score for r in load_results("out")] == [2, 4, 6]
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ('{"journal":"lightning-qdaq","format":2}\n{"torn', "format version 2"),
+        ("my diary\nwith no end", "not the journal of a sweep"),
+    ],
+)
+def test_a_newer_or_foreign_journal_is_refused_and_left_alone(content, message):
+    JOURNAL.parent.mkdir()
+    JOURNAL.write_text(content)
+    for attempt in (lambda: load_results("out"), lambda: sweep(double, GRID)):
+        with pytest.raises(FolderError, match=message):
+            attempt()
+    assert JOURNAL.read_text() == content
+
+
+def test_a_folder_with_no_sweep_is_named():
+    with pytest.raises(FolderError, match="nowhere holds no sweep"):
+        load_results("nowhere")
