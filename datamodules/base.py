@@ -1,28 +1,13 @@
-"""A base class for data modules that work under both of Lightning's import names.
-
-``lightning.pytorch`` and ``pytorch_lightning`` have separate classes, and the Trainer and the CLI
-of each take only subclasses of their own ``LightningDataModule``.
-"""
+"""A base class for data modules that work under both of Lightning's import names."""
 
 from __future__ import annotations
 
 import sys
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import lightning.pytorch
-from lightning.pytorch.utilities.rank_zero import rank_zero_module
 
-
-def _second_base() -> type:
-    # Importing it points the log that the two packages share at its own logger.
-    log = rank_zero_module.log
-    try:
-        import pytorch_lightning
-    except ImportError:
-        return object
-    finally:
-        rank_zero_module.log = log
-    return pytorch_lightning.LightningDataModule
+from lightning_qdaq.helpers.import_names import also_derive
 
 
 class _InheritedHook:
@@ -42,11 +27,12 @@ class _InheritedHook:
         return getattr(package.LightningDataModule, self._name).__get__(instance, owner)
 
 
-if TYPE_CHECKING:
-    DataModule = lightning.pytorch.LightningDataModule
-else:
+class DataModule(lightning.pytorch.LightningDataModule):
+    """It is a ``pytorch_lightning`` data module too, once that is imported."""
 
-    class DataModule(lightning.pytorch.LightningDataModule, _second_base()):
-        on_before_batch_transfer = _InheritedHook()
-        transfer_batch_to_device = _InheritedHook()
-        on_after_batch_transfer = _InheritedHook()
+    on_before_batch_transfer = _InheritedHook()
+    transfer_batch_to_device = _InheritedHook()
+    on_after_batch_transfer = _InheritedHook()
+
+
+also_derive(DataModule, "pytorch_lightning.core.datamodule.LightningDataModule")

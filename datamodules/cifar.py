@@ -19,6 +19,7 @@ from lightning_qdaq.datamodules.randomness import global_seed
 from lightning_qdaq.datamodules.sampling import EpochSampler, InOrder, Passes, Shard, batch_bounds
 from lightning_qdaq.datamodules.source import Source
 from lightning_qdaq.datamodules.split import split
+from lightning_qdaq.trial import current_trial
 
 
 class CIFARDataModule(DataModule):
@@ -136,7 +137,7 @@ class CIFARDataModule(DataModule):
         rows, _ = self._split()
         dataset = ImageDataset(self._source, rows, recipes(self.recipe).train, self.train_transform)
         bounds = batch_bounds(len(rows), self.batch_size, self._shard(), drop_last=self.drop_last)
-        overfit = self.trainer is not None and self.trainer.overfit_batches > 0
+        overfit = getattr(self.trainer, "overfit_batches", 0) > 0
         order = InOrder if overfit else EpochSampler
         sampler = order(len(rows), bounds, self._training_seed(), self._passes)
         return self._loader(dataset, sampler, self.batch_size)
@@ -158,8 +159,10 @@ class CIFARDataModule(DataModule):
         return {"seed": self._training_seed()}
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
-        """Go on with a checkpoint's seed, unless ``seed`` was given."""
-        self._fit_seed = state_dict["seed"]
+        """Go on with a checkpoint's seed, unless ``seed`` was given or a trial has its own."""
+        # Trials that branch from one shared checkpoint would otherwise all get the same batches.
+        if current_trial() is None:
+            self._fit_seed = state_dict["seed"]
 
     def _training_seed(self) -> int:
         if self.seed is not None:

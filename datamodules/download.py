@@ -10,6 +10,7 @@ import urllib.error
 import urllib.request
 from collections.abc import Iterator, Sequence
 from pathlib import Path
+from typing import NoReturn
 
 from filelock import FileLock
 from tqdm.auto import tqdm
@@ -100,7 +101,7 @@ def _chunks(url: str) -> Iterator[bytes]:
         raise _Interrupted(f"the connection closed after {received:,} of {total:,} bytes")
 
 
-def _progress_bar(url: str, total: int | None) -> tqdm[None]:
+def _progress_bar(url: str, total: int | None) -> tqdm[NoReturn]:
     on_terminal = sys.stderr is not None and sys.stderr.isatty()
     return tqdm(
         desc=url.rpartition("/")[2],

@@ -138,9 +138,10 @@ def _pickled_names(file: File, spec: PublishedSpec) -> tuple[str, ...]:
 def _listed_names(file: File, spec: PublishedSpec) -> tuple[str, ...]:
     wide = file.content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
     try:
-        lines = file.content.decode("utf-16" if wide else "utf-8-sig").splitlines()
+        content = file.content.decode("utf-16" if wide else "utf-8-sig")
     except UnicodeDecodeError as error:
         raise file.damaged("is not UTF-8 text") from error
+    lines = content.removesuffix("\x1a").splitlines()  # DOS marks a file's end so.
     names = [line.strip() for line in lines if line.strip()]
     if not all(name.isprintable() for name in names):
         raise file.damaged("is not plain text with a class name on each line")

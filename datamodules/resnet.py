@@ -74,7 +74,7 @@ class BlurJitterCrop(Recipe):
 
     def _turn_hue(self, images: Tensor, turns: Tensor) -> Tensor:
         """Go to HSV and back, with the hue in sixths of the circle."""
-        red, green, blue = images.split(1, dim=1)
+        red, green, blue = images.chunk(3, dim=1)
         value = images.amax(1, keepdim=True)
         chroma = value - images.amin(1, keepdim=True)
         hue = torch.where(

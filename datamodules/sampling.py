@@ -79,7 +79,8 @@ class EpochSampler(Sampler[int]):
 
     def __iter__(self) -> Iterator[int]:
         epoch = self._passes.started if self._epoch is None else self._epoch
-        return iter(self.order(epoch)[self.bounds[0] : self.bounds[-1]].tolist())
+        share: list[int] = self.order(epoch)[self.bounds[0] : self.bounds[-1]].tolist()
+        return iter(share)
 
 
 class InOrder(EpochSampler, SequentialSampler):

@@ -105,7 +105,7 @@ def _channels_last(images: NDArray[Any]) -> NDArray[Any]:
 
 def _to_unit_range(images: NDArray[Any], mean: Any, std: Any) -> NDArray[Any]:
     if images.dtype == np.uint8:  # Bytes are raw pixels, which no normalisation has touched.
-        return images / 255
+        return np.asarray(images / 255)
     images = images.astype(np.float32)
     if mean is not None or std is not None:
         channels = images.shape[-1]

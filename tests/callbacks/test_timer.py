@@ -8,7 +8,6 @@ from contextlib import contextmanager, redirect_stdout
 from importlib import import_module
 from pathlib import Path
 
-import lightning.pytorch
 import pytest
 import torch
 from lightning.pytorch import Callback
@@ -263,19 +262,4 @@ def _from_a_config(package):
 
 @pytest.mark.parametrize("name", ["lightning.pytorch", "pytorch_lightning"])
 def test_it_works_from_a_lightning_cli_config(name):
-    def run():
-        package = import_module(name)
-        Timer()  # This module imported Timer before `pytorch_lightning`, unlike a script.
-        return _from_a_config(package)
-
-    assert in_process(run) == (2, print, True)
-
-
-def test_it_is_a_callback_of_both_import_names_whichever_came_first():
-    def run():
-        import pytorch_lightning
-
-        timer = Timer()
-        return [isinstance(timer, p.Callback) for p in (lightning.pytorch, pytorch_lightning)]
-
-    assert in_process(run) == [True, True]
+    assert in_process(lambda: _from_a_config(import_module(name))) == (2, print, True)

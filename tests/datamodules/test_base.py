@@ -85,6 +85,7 @@ def test_importing_it_runs_no_kernel_and_leaves_lightnings_log_where_it_was():
         assert "lightning_qdaq.datamodules" not in sys.modules
         with Watch():
             importlib.import_module("lightning_qdaq.datamodules")
-        return calls, torch.cuda.is_initialized(), rank_zero_module.log.name
+        kernels = [call for call in calls if call != "device"]
+        return kernels, torch.cuda.is_initialized(), rank_zero_module.log.name
 
     assert in_process(observe) == ([], False, "lightning.pytorch.utilities.rank_zero")

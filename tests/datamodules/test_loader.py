@@ -1,4 +1,6 @@
+import multiprocessing
 import random
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -9,7 +11,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 from torchvision.transforms.functional import to_tensor
 
-from lightning_qdaq import ArgumentError
+from lightning_qdaq import ArgumentError, trial
 from tests.datamodules.files import joined, same, synthetic
 from tests.datamodules.models import Recorder, fitted, trainer
 from tests.processes import in_process
@@ -113,6 +115,7 @@ def test_even_an_unseeded_fit_resumes_exactly_in_a_new_process(options, tmp_path
     torch.load(checkpoint, weights_only=True)
 
     def resume():
+        multiprocessing.set_start_method("fork", force=True)  # Or workers import everything anew.
         seed_everything(12345)
         return fitted(synthetic(**options), checkpoint, max_epochs=3)
 
@@ -133,6 +136,19 @@ def test_a_fit_resumes_exactly_after_validation_and_in_mid_epoch(when, done, rel
     options = {"max_epochs": 3, "reload_dataloaders_every_n_epochs": reload}
     unbroken = fitted(synthetic(), enable_checkpointing=True, callbacks=keep, **options)
     assert same(fitted(synthetic(), tmp_path / f"step={done}.ckpt", **options), unbroken[done:])
+
+
+def test_trials_that_branch_from_one_checkpoint_keep_their_own_seeds(tmp_path, monkeypatch):
+    def batches(seed, *args, **options):
+        seed_everything(seed)
+        running = trial.Trial({}, seed, "id", "name", Path(), 1, ["cpu"], 0, None, None)
+        monkeypatch.setattr(trial, "_current", running)
+        return fitted(synthetic(), *args, **options)
+
+    keep = ModelCheckpoint(tmp_path, "{epoch}", save_top_k=-1)
+    unbroken = batches(3, enable_checkpointing=True, callbacks=keep)[3:]
+    assert same(batches(3, tmp_path / "epoch=0.ckpt"), unbroken)
+    assert not same(batches(4, tmp_path / "epoch=0.ckpt"), unbroken)
 
 
 class HostTraffic(TorchDispatchMode):
