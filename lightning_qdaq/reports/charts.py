@@ -117,7 +117,8 @@ def parameter_chart(summary: Summary, name: str, cells: Sequence[str]) -> Chart:
     numeric = not any(map(math.isnan, values.values()))
     order = sorted(values, key=values.__getitem__) if numeric else list(values)[:_MOST_ROWS]
     places: dict[str, float] = {cell: index for index, cell in enumerate(order)}
-    scatter, sideways = 0.4, False
+    # No more than the dots need, or they would seem to stand for other values.
+    scatter, sideways = min(0.4, 0.03 * len(dots) / len(order)), False
     if len(order) <= _MOST_COLUMNS and len(order) * (max(map(len, order)) + 1) * _CHARACTER < 400:
         chart = Chart(category_axis(name, order), score_axis)
     elif numeric:
@@ -156,7 +157,7 @@ def timeline_chart(stays: Sequence[Stay]) -> Chart:
     )
     for stay in sorted(stays, key=lambda stay: stay.status != "completed"):  # Trouble on top.
         row, start, end = rows[stay.slot, stay.place], stay.start / unit, stay.end / unit
-        end = max(end, start + length / unit / 500)  # A trial that failed at once must show.
+        end = max(end, start + length / unit / 300)  # A trial that failed at once must show.
         chart.draw(
             "bar",
             [(start, row - 0.36), (end, row - 0.36), (end, row + 0.36), (start, row + 0.36)],
