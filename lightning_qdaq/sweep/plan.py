@@ -5,7 +5,6 @@ from __future__ import annotations
 import inspect
 import os
 from collections.abc import Callable
-from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import timedelta
 from pathlib import Path
@@ -103,11 +102,12 @@ def check_callable(name: str, function: object, argument: str) -> None:
     if not callable(function):
         hint = " To run a program, pass Command(...)." if isinstance(function, str) else ""
         raise ArgumentError(f"{name} must be callable, not a {type(function).__name__}.{hint}")
-    with suppress(ValueError):  # Some built-in functions have no signature.
-        try:
-            inspect.signature(function, follow_wrapped=False).bind(None)
-        except TypeError as error:
-            raise ArgumentError(f"{name} must take one argument, {argument}: {error}.") from None
+    try:
+        inspect.signature(function, follow_wrapped=False).bind(None)
+    except ValueError:
+        pass  # Some built-in functions have no signature.
+    except TypeError as error:
+        raise ArgumentError(f"{name} must take one argument, {argument}: {error}.") from None
 
 
 def check_options(options: Options) -> None:

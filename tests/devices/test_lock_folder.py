@@ -1,0 +1,94 @@
+"""The lock folder is shared between users, and anything may lie in it."""
+
+import os
+import shutil
+import tempfile
+from pathlib import Path
+
+import pytest
+
+from lightning_qdaq import DeviceError, DeviceQueue, DeviceTimeoutError
+from lightning_qdaq.devices.lock_folder import LockFolder
+from tests.fake_nvml import uuid
+from tests.processes import Call, in_process
+
+LITTER = {
+    "garbage": lambda path, precious: path.write_bytes(b"\xff{[" * 1000),
+    "unreadable": lambda path, precious: path.touch(0),
+    "link": lambda path, precious: path.symlink_to(precious),
+    "dangling link": lambda path, precious: path.symlink_to(precious.with_name("new")),
+    "hard link": lambda path, precious: os.link(precious, path),
+    "pipe": lambda path, precious: os.mkfifo(path),
+    "folder": lambda path, precious: path.mkdir(),
+}
+
+
+def take(timeout=0):
+    with DeviceQueue([0]).acquire(timeout) as slot:
+        return slot.devices
+
+
+@pytest.mark.parametrize("kind", LITTER)
+def test_litter_blocks_no_gpu_silently_and_changes_no_other_file(fake_gpus, tmp_path, kind):
+    fake_gpus(1)
+    folder, precious = LockFolder(), tmp_path / "precious"
+    folder.path.mkdir()
+    precious.write_text("thesis")
+    before = precious.stat()
+    for name in ("wait-0.json", "hold-0.json", folder.lock_path(uuid(0)).name):
+        LITTER[kind](folder.path / name, precious)
+    if kind == "unreadable" and os.geteuid() != 0:
+        with pytest.raises(DeviceError, match=f"{uuid(0)}.lock to lock GPUs: Permission denied"):
+            take()
+    else:
+        assert take() == [0]
+    after = precious.stat()
+    assert (after.st_mode, after.st_mtime_ns) == (before.st_mode, before.st_mtime_ns)
+    assert precious.read_text() == "thesis"
+    assert os.listdir() == ["precious"]
+
+
+def test_the_notes_of_killed_processes_count_for_nothing(fake_gpus):
+    fake_gpus(1)
+
+    def hold_and_die():
+        with DeviceQueue([0]).acquire():
+            LockFolder().post("wait", [uuid(0)], "a ghost")
+            os._exit(1)
+
+    Call(hold_and_die).process.join()
+    assert take() == [0]
+
+
+def test_a_lock_folder_that_cannot_be_made_is_named(fake_gpus):
+    fake_gpus(1)
+    Path("file").touch()
+    os.environ["QDAQ_LOCK_DIR"] = "file/locks"
+    with pytest.raises(DeviceError, match="QDAQ_LOCK_DIR"):
+        take()
+
+
+@pytest.mark.skipif(os.geteuid() != 0, reason="only root can become two other users")
+def test_two_users_with_private_umasks_take_turns(fake_gpus):
+    fake_gpus(1)
+
+    def become(user):
+        take()  # Imports all that is needed, while the interpreter's files can still be read.
+        os.environ.update(QDAQ_LOCK_DIR=f"{public}/locks", FAKE_NVML=machine, LOGNAME=f"u{user}")
+        os.umask(0o077)
+        os.seteuid(user)
+
+    def in_turns():
+        become(60001)
+        with DeviceQueue([0]).acquire():
+            os.seteuid(0)
+            os.seteuid(60002)
+            with pytest.raises(DeviceTimeoutError, match=r"held by .*user u60001"):
+                take(0.2)
+        return take()
+
+    with tempfile.TemporaryDirectory(dir="/tmp") as public:
+        os.chmod(public, 0o1777)
+        machine = shutil.copy(os.environ["FAKE_NVML"], public)
+        os.chmod(machine, 0o644)
+        assert in_process(in_turns) == [0]
