@@ -32,7 +32,7 @@ if sys.argv[1] == "threads":
     torch.set_num_threads(2)
     (torch.ones(2**20) * 2).sum()
 
-class Layer(torch.nn.Linear):
+class Layer(torch.nn.ReLU):
     pass
 
 visits = []
@@ -43,7 +43,7 @@ def fn(trial):
         file.write("raise SystemExit('edited during the sweep')")
     if trial.params["fails"]:
         raise KeyError("in the script")
-    torch.save(Layer(1, 1), trial.dir / "layer.pt")
+    torch.save(Layer(), trial.dir / "layer.pt")
     return {
         "visits": len(visits),
         "width": settings.WIDTH,

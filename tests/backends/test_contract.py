@@ -1,0 +1,72 @@
+"""What every backend does. A new one joins by adding its name to the fixture."""
+
+import os
+import signal
+from pathlib import Path
+
+import pytest
+
+from lightning_qdaq import Command, load_results
+from tests.processes import strays, wait_until
+from tests.sweeping import TERMINAL, announced, hold, launcher, statuses, sweep, train
+
+
+@pytest.fixture(params=["inline", "local", "ray"])
+def backend(request):
+    if request.param == "ray":
+        request.getfixturevalue("cluster")
+    return request.param
+
+
+def test_equal_seeds_give_equal_results_also_after_a_retry(backend):
+    def flaky(trial):
+        print("attempt", trial.attempt)
+        return train(trial, lambda epoch: 1 / ((epoch, trial.seed, trial.attempt) != (2, 1, 1)))
+
+    options = {"seeds": [0, 1], "monitor": "val_loss", "mode": "min"}
+    expected = sweep(train, {"lr": [0.1, 0.01]}, out="expected", devices=["cpu"], **options)
+    results = sweep(flaky, {"lr": [0.1, 0.01]}, backend=backend, retries=1, **options)
+    assert [(r.id, r.score, r.history) for r in results] == [
+        (r.id, r.score, r.history) for r in expected
+    ]
+    assert len({r.metrics["weights"] for r in results}) == 4
+    assert [r.attempts for r in results] == [1, 2, 1, 2]
+    assert all("attempt 1" in r.log.read_text() and r.checkpoint.is_file() for r in results)
+    assert "ZeroDivisionError" in TERMINAL.read_text()
+    assert list(load_results("out")) == list(results)
+
+
+def test_reports_are_live_and_ctrl_c_interrupts(backend):
+    def fn(trial):
+        trial.report(step=1)
+        hold("running")
+
+    call = launcher(fn, {"n": [0, 1]}, devices=["cpu"], backend=backend)
+    announced("running")
+    wait_until(lambda: load_results("out")[0].history == [{"step": 1}])
+    os.kill(call.process.pid, signal.SIGINT)
+    with pytest.raises(KeyboardInterrupt):
+        call.result()
+    assert statuses(load_results("out")) == ["interrupted", "pending"]
+    wait_until(lambda: not strays(), 10)
+
+
+def test_a_search_prunes(backend):
+    optuna = pytest.importorskip("optuna")
+    from lightning_qdaq.integrations.optuna import OptunaSearch
+
+    def fn(trial):
+        for step in range(5):
+            trial.report(loss=step)
+
+    study = optuna.create_study(pruner=optuna.pruners.ThresholdPruner(upper=1.5))
+    search = OptunaSearch({"x": optuna.distributions.FloatDistribution(0, 1)}, 1, study)
+    (result,) = sweep(fn, search=search, monitor="loss", mode="min", backend=backend)
+    assert (result.status, len(result.history)) == ("pruned", 3)
+
+
+def test_a_command_runs_in_the_callers_folder(backend):
+    command = Command(["sh", "-c", "touch made-{n}; exit {n}"])
+    results = sweep(command, {"n": [0, 3]}, backend=backend, on_failure="continue")
+    assert statuses(results) == ["completed", "failed"]
+    assert Path("made-0").exists()
