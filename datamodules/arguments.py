@@ -2,28 +2,19 @@
 
 from __future__ import annotations
 
-import numbers
 import os
 from collections.abc import Sequence
 from pathlib import Path
 from typing import TypeVar
 
+from lightning_qdaq.checks import whole_number
 from lightning_qdaq.errors import ArgumentError
 
 T = TypeVar("T")
 
 
-def integer(name: str, value: object, *, minimum: int | None = None) -> int:
-    if isinstance(value, numbers.Integral) and not isinstance(value, bool):
-        number = int(value)
-        if minimum is None or number >= minimum:
-            return number
-    bound = "" if minimum is None else f" of at least {minimum}"
-    raise ArgumentError(f"{name} must be a whole number{bound}, not {value!r}.")
-
-
-def optional_integer(name: str, value: object, *, minimum: int | None = None) -> int | None:
-    return None if value is None else integer(name, value, minimum=minimum)
+def optional_whole_number(name: str, value: object, least: int) -> int | None:
+    return None if value is None else whole_number(name, value, least)
 
 
 def flag(name: str, value: object) -> bool:

@@ -157,6 +157,14 @@ def match(name: str) -> Spec | None:
     return _SPECS.get(re.sub(r"[\W_]", "", name).lower())
 
 
+def named_by(folder: str) -> Spec | None:
+    """Return the data set whose name, or whose official folder's name, is ``folder``."""
+    for spec in (CIFAR10, CIFAR100):
+        if folder in (spec.python.folder, spec.binary.folder):
+            return spec
+    return match(folder)
+
+
 def lookup(name: object) -> Spec:
     if isinstance(name, str) and (spec := match(name)):
         return spec

@@ -9,6 +9,7 @@ from typing import Any
 
 import torch
 
+from lightning_qdaq.checks import whole_number
 from lightning_qdaq.datamodules import arguments
 from lightning_qdaq.datamodules.base import DataModule
 from lightning_qdaq.datamodules.catalog import PerChannel
@@ -77,22 +78,31 @@ class CIFARDataModule(DataModule):
         super().__init__()
         self._source = Source.checked(name, root, download=download, mirrors=mirrors, verify=verify)
         self.name = self._source.spec.name
-        self.batch_size = arguments.integer("batch_size", batch_size, minimum=1)
-        self.val_size = arguments.integer("val_size", val_size, minimum=0)
-        self.train_size = arguments.optional_integer("train_size", train_size, minimum=1)
+        self.batch_size = whole_number("batch_size", batch_size, least=1)
+        self.val_size = whole_number("val_size", val_size, least=0)
+        self.train_size = arguments.optional_whole_number("train_size", train_size, least=1)
         recipes(recipe)
         self.recipe = recipe
         self.train_transform = arguments.transform("train_transform", train_transform)
         self.eval_transform = arguments.transform("eval_transform", eval_transform)
-        self.seed = arguments.optional_integer("seed", seed)
-        self.split_seed = arguments.integer("split_seed", split_seed)
-        self.num_workers = arguments.integer("num_workers", num_workers, minimum=0)
-        self.eval_batch_size = arguments.optional_integer(
-            "eval_batch_size", eval_batch_size, minimum=1
+        self.seed = arguments.optional_whole_number("seed", seed, least=0)
+        self.split_seed = whole_number("split_seed", split_seed, least=0)
+        self.num_workers = whole_number("num_workers", num_workers, least=0)
+        self.eval_batch_size = arguments.optional_whole_number(
+            "eval_batch_size", eval_batch_size, least=1
         )
         self.drop_last = arguments.flag("drop_last", drop_last)
         self._passes = Passes()
         self._fit_seed: int | None = None
+
+    def __repr__(self) -> str:
+        names = ("name", "batch_size", "val_size", "train_size", "recipe")
+        settings = ", ".join(f"{name}={getattr(self, name)!r}" for name in names)
+        return f"{type(self).__name__}({str(self.root)!r}, {settings})"
+
+    def __str__(self) -> str:
+        # Lightning's own would open every loader, which may download, and knows DataLoaders only.
+        return repr(self)
 
     @property
     def root(self) -> Path:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 import os
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -78,7 +79,7 @@ class ImageDataset(Dataset[tuple[Any, int]]):
         return len(self._rows)
 
     def __getitem__(self, index: int) -> tuple[Any, int]:
-        return self._samples(np.array([index]))[0]
+        return self._samples(np.array([operator.index(index)]))[0]
 
     def __getitems__(self, indices: Sequence[int]) -> list[tuple[Any, int]]:
         """Serve a ``DataLoader`` a whole batch at a time."""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -43,7 +44,7 @@ def read_folders(root: Path, spec: Spec, train: Listing, test: Listing) -> Store
         (file, label)
         for listing in (train, test)
         for label, name in enumerate(classes)
-        for file in listing.get(name, ())
+        for file in sorted(listing.get(name, ()), key=_natural)
     ]
     pixels = np.empty((len(samples), *SHAPE), np.uint8)
     for row, (file, _) in enumerate(samples):
@@ -67,17 +68,21 @@ def _walk(folder: str) -> Iterator[str]:
             yield entry.path
 
 
+def _natural(name: str) -> list[str | int]:
+    """Sort 2 before 10, so that images numbered in the official order give the official split."""
+    parts = re.split(r"([0-9]+)", name)
+    return [int(part) if place % 2 else part for place, part in enumerate(parts)]
+
+
 def _classes(folder: Path, spec: Spec, listing: Listing) -> tuple[str, ...]:
-    """Order the folders as the official labels are: by name, or by number if they are numbers."""
+    """Order the folders as the official labels are: by name, whatever its case."""
     if len(listing) != len(spec.classes):
         names = ", ".join(list(listing)[:12]) + (", ..." if len(listing) > 12 else "")
         raise DataError(
             f"{folder} has {len(listing)} class folders with images ({names}), but {spec.name} "
             f"has {len(spec.classes)} classes. Check the folders, and the name of the data set."
         )
-    if all(name.isdecimal() for name in listing):
-        return tuple(sorted(listing, key=int))
-    return tuple(sorted(listing, key=str.casefold))
+    return tuple(sorted(listing, key=lambda name: _natural(name.casefold())))
 
 
 def _decode(file: str) -> Pixels:

@@ -10,7 +10,14 @@ from typing import Any
 
 from lightning_qdaq.datamodules import arguments, forms
 from lightning_qdaq.datamodules.cache import open_cached
-from lightning_qdaq.datamodules.catalog import OFFICIAL_HOST, PublishedSpec, Spec, lookup
+from lightning_qdaq.datamodules.catalog import (
+    CIFAR10,
+    OFFICIAL_HOST,
+    PublishedSpec,
+    Spec,
+    lookup,
+    named_by,
+)
 from lightning_qdaq.datamodules.download import download
 from lightning_qdaq.datamodules.images import Images
 from lightning_qdaq.datamodules.synthetic import synthetic_images
@@ -71,6 +78,12 @@ class Source:
         absence = forms.explain_absence(self.root, spec)
         if self.root.name.lower().endswith((".tar.gz", ".tgz")):
             raise DataError(f"{absence} Pass an existing archive, or a folder to download to.")
+        # CIFARDataModule("cifar-100") sets root, and would quietly train on the default data set.
+        if spec is CIFAR10 and (meant := named_by(self.root.name)) and meant is not spec:
+            raise DataError(
+                f'{absence} For {meant.name} pass name="{meant.name}"; for {spec.name}, pass a '
+                "root that is not named after another data set."
+            )
         if self.download:
             try:
                 download(self.root, spec, self.mirrors, verify=self.verify)

@@ -73,7 +73,9 @@ _STAND_INS: dict[str, Callable[..., object]] = {
 }
 
 
-class _Unpickler(pickle.Unpickler):
+class _Unpickler(pickle._Unpickler):
+    """The one written in Python: given one damaged index, that in C fills gigabytes of memory."""
+
     def find_class(self, module: str, name: str) -> Callable[..., object]:
         stand_in = _STAND_INS.get(f"{module}.{name}".replace("numpy._core.", "numpy.core."))
         if stand_in is None:

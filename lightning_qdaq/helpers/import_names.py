@@ -32,6 +32,6 @@ class _Watcher:
     """Finds no module. The package imports its Trainer after the classes that we wait for."""
 
     @staticmethod
-    def find_spec(fullname: str, path: object = None, target: object = None, /) -> None:
+    def find_spec(fullname: str, path: object = None, target: object = None) -> None:
         if fullname.startswith(_PREFIX):
             _derive()

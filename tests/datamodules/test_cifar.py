@@ -77,6 +77,11 @@ def test_val_size_0_trains_on_everything_with_no_validation(sample, tmp_path):
     assert not model.seen["val"]
 
 
+def test_it_prints_its_settings_without_opening_anything(tmp_path):
+    data = CIFARDataModule(tmp_path, "CIFAR100", batch_size=7, download=False)
+    assert str(data).startswith(f"CIFARDataModule('{tmp_path}', name='cifar-100', batch_size=7")
+
+
 def test_overfit_batches_repeats_one_batch():
     first, second = fitted(synthetic(), overfit_batches=1)
     assert same([first], [second])

@@ -41,6 +41,12 @@ def test_numbered_folders_are_ordered_by_number(sample, tmp_path):
     assert np.array_equal(data.test_dataloader().dataset.pixels(np.arange(20)), sample.test[0])
 
 
+def test_numbered_files_are_ordered_by_number(sample, tmp_path):
+    for path in list(sample.folders(tmp_path).rglob("*.png")):
+        path.rename(path.with_stem(f"image{int(path.stem) + 5}"))
+    sample.assert_read_from(tmp_path)
+
+
 def test_a_class_without_test_images_shifts_no_label(sample, tmp_path):
     shutil.rmtree(sample.folders(tmp_path) / "test" / "airplane")
     assert opened(tmp_path).test_dataloader().dataset.targets == sample.test[1][2:].tolist()

@@ -93,6 +93,16 @@ def test_missing_data_is_an_error_and_never_replaced_by_synthetic_data(root, cau
     assert not list(tmp_path.iterdir())
 
 
+@pytest.mark.parametrize(
+    ("root", "meant"),
+    [("CIFAR100", "cifar-100"), ("cifar-100-python", "cifar-100"), ("synthetic", "synthetic")],
+)
+def test_a_name_in_the_place_of_root_does_not_download_the_default(root, meant, tmp_path):
+    with pytest.raises(DataError, match=f'pass name="{meant}"'):
+        opened(root, download=True, mirrors=[tmp_path.as_uri()])
+    assert not (tmp_path / root).exists()
+
+
 def test_a_missing_archive_is_not_taken_for_a_folder_to_download_to(tmp_path):
     with pytest.raises(DataError, match="Pass an existing archive"):
         opened("cifar.tar.gz", download=True, mirrors=[tmp_path.as_uri()])

@@ -1,6 +1,7 @@
 import contextlib
 import os
 import pickle
+import tracemalloc
 
 import numpy as np
 import pytest
@@ -56,3 +57,12 @@ def test_a_damaged_pickle_raises_nothing_but_a_data_error(place, byte):
     files = dict.fromkeys(CIFAR10.python.batches, File(bytes(content), "batch", ""))
     with contextlib.suppress(DataError):
         assert decode(CIFAR10, CIFAR10.python, files, verify=False).pixels.shape == (6, 3, 32, 32)
+
+
+def test_a_damaged_index_does_not_fill_the_memory():
+    tracemalloc.start()
+    try:
+        assert load_record(b"\x80\x02}r\x00\x00\x00\x01.") == {}  # Memo entry 2**24.
+        assert tracemalloc.get_traced_memory()[1] < 2**24
+    finally:
+        tracemalloc.stop()
