@@ -98,8 +98,9 @@ class ExperimentSetup(RandomState):
         older, self._older = self._older, None
         if older is not None and trainer.ckpt_path is None and older.cover(pl_module):
             rank_zero_warn(
-                f"The model was built before ExperimentSetup set seed {self.seed}, so that seed "
-                "did not decide its initial weights. Construct ExperimentSetup before the model."
+                f"The model was built before ExperimentSetup set seed {self.seed}, too late for "
+                "its initial weights. Construct ExperimentSetup before the model, or use "
+                "seed_everything before both and give ExperimentSetup no seed."
             )
 
     def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:

@@ -282,9 +282,12 @@ class Timer(Callback):
 
 
 def _gather(trainer: Trainer, usage: Usage) -> list[Usage]:
+    # Each rank fills its row and they are summed: the strategy's all_gather warns of deprecation.
     row = [*usage.seconds.values(), usage.batches, usage.samples]
-    own = torch.tensor(row, dtype=torch.float64, device=trainer.strategy.root_device)
+    rows = torch.zeros(trainer.world_size, len(row), dtype=torch.float64, device="cpu")
+    rows[trainer.global_rank] = rows.new_tensor(row)
+    rows = trainer.strategy.reduce(rows.to(trainer.strategy.root_device), reduce_op="sum")
     return [
         Usage(dict(zip(PHASES, seconds, strict=True)), int(batches), int(samples))
-        for *seconds, batches, samples in trainer.strategy.all_gather(own).tolist()
+        for *seconds, batches, samples in rows.tolist()
     ]
