@@ -5,8 +5,9 @@ tensor. On a GPU the clock stops when the GPU has finished.
 
 The Timer's cost is the time of a minimal Lightning step (one linear layer, SGD, ready-made batches,
 no logger, no progress bar), beside that with a callback that does nothing. The two take turns at
-many short fits, and the medians are compared. Steps are timed from the start to the end of
-training, so the table that the Timer prints once is left out.
+many short fits, and the pair of the median ratio counts: a machine's speed drifts by more than the
+difference. Steps are timed from the start to the end of training, so the table that the Timer
+prints once is left out.
 
 The Timer's accuracy on a GPU is its seconds per phase for a model whose phases are long kernels,
 beside the same steps in a plain loop that synchronises after each phase.
@@ -31,6 +32,7 @@ from lightning_qdaq import MeanAccumulator, Timer
 
 _UPDATES = 2000
 _STEPS = 50
+_PAIRS = 201
 _COMPUTE_PHASES = ("forward", "backward", "optimizer")
 
 
@@ -97,13 +99,9 @@ def _timer_cost(device: torch.device) -> Figure:
         _fit(model, batches, callback, device)
         return model.seconds / _STEPS * 1e6
 
-    ours, theirs = interleaved(
-        {
-            "ours": partial(microseconds, Timer(print_summary=False)),
-            "theirs": partial(microseconds, Callback()),
-        },
-        rounds=200,
-    ).values()
+    timer, empty = Timer(print_summary=False), Callback()
+    pairs = [(microseconds(timer), microseconds(empty)) for _ in range(_PAIRS)]
+    ours, theirs = sorted(pairs, key=lambda pair: pair[0] / pair[1])[_PAIRS // 2]
     work = f"A minimal Lightning step with Timer ({device.type})"
     return Figure(work, "µs", ours, "an empty callback", theirs, at_most=1.03)
 
