@@ -8,9 +8,8 @@ from tests.ray_cluster import Cluster
 @pytest.fixture(scope="module")
 def two_nodes():
     pytest.importorskip("ray")
-    with Cluster() as cluster:
-        cluster.add("head", cpus=1, gpus=1)
-        cluster.second = cluster.add("second", cpus=2, gpus=2)
+    head, second = {"num_cpus": 1, "num_gpus": 1}, {"num_cpus": 2, "num_gpus": 2}
+    with Cluster(head=head, second=second) as cluster:
         yield cluster
 
 

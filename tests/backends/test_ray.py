@@ -1,6 +1,8 @@
 """What only a cluster does. Its GPUs exist in Ray's books alone."""
 
 import os
+import re
+import shutil
 import signal
 import socket
 import subprocess
@@ -11,7 +13,7 @@ from pathlib import Path
 import pytest
 import torch
 
-from lightning_qdaq import FolderError, load_results, run_sweep
+from lightning_qdaq import load_results, run_sweep
 from tests.processes import Call, strays, wait_until
 from tests.sweeping import TERMINAL, announce, announced, hold, launcher, statuses, sweep, train
 
@@ -21,11 +23,11 @@ def test_auto_is_every_gpu_and_the_callers_modules_reach_the_nodes(cluster):
         import ray
 
         sys.path.insert(0, os.getcwd())
-        import my_module
-
-        Path("my_module.py").unlink()
 
         def fn(trial):
+            Path("my_module.py").unlink(missing_ok=True)  # As on a node with no checkout.
+            import my_module
+
             announce(trial.params["n"])
             for other in range(3):
                 announced(other)
@@ -97,7 +99,20 @@ def test_without_a_cluster_it_says_how_to_start_one(address):
             sweep(print, backend="ray")
 
 
+def test_a_node_that_lacks_the_folder_is_named_before_any_trial(cluster):
+    Path("own").mkdir()
+    on_own_disk = ["unshare", "--mount", "sh", "-c", 'mount -t tmpfs none own && exec "$@"', "sh"]
+    if not shutil.which("unshare") or subprocess.call([*on_own_disk, "true"]):
+        pytest.skip("needs the right to mount")
+    program = "import lightning_qdaq as q; q.run_sweep(print, backend='ray', out='own/out')"
+    said = subprocess.run([*on_own_disk, sys.executable, "-c", program], capture_output=True).stderr
+    assert re.search(rb"FolderError: The node .*127.0.0.1.* cannot see and write .*own/out", said)
+    assert b"started" not in said
+
+
 def test_a_lost_nodes_trials_go_on_elsewhere_from_their_checkpoints(cluster):
+    """The last test: it leaves the cluster one node short."""
+
     def fn(trial):
         def pause(epoch):
             if epoch == 2 and trial.attempt == 1:
@@ -109,7 +124,7 @@ def test_a_lost_nodes_trials_go_on_elsewhere_from_their_checkpoints(cluster):
     call = launcher(fn, backend="ray", retries=1, **options)
     for seed in options["seeds"]:
         announced(seed)
-    cluster.kill(cluster.second)
+    cluster.kill("second")
     Path("go").touch()
     results, unbroken = call.result(), sweep(train, out="unbroken", **options)
     assert [r.metrics["weights"] for r in results] == [r.metrics["weights"] for r in unbroken]
@@ -121,14 +136,3 @@ def test_a_lost_nodes_trials_go_on_elsewhere_from_their_checkpoints(cluster):
     ]
     assert sum("Restoring states" in r.log.read_text() for r in results) == 2
     assert "was lost" in TERMINAL.read_text()
-
-
-def test_a_node_that_lacks_the_folder_is_named_before_any_trial(cluster, tmp_path):
-    hide = ["unshare", "--mount", "sh", "-c", 'mount -t tmpfs none "$0" && exec "$@"', tmp_path]
-    if subprocess.run([*hide, "true"], capture_output=True).returncode:
-        pytest.skip("needs the right to mount")
-    node = cluster.add("blind", cpus=1, prefix=hide)
-    with pytest.raises(FolderError, match=r"The node .*127\.0\.0\.1.* cannot see and write .*out"):
-        sweep(print, backend="ray")
-    cluster.kill(node)
-    assert statuses(load_results("out")) == ["pending"]
