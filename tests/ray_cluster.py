@@ -13,6 +13,22 @@ from pathlib import Path
 import psutil
 
 
+def loopback_settings(folder):
+    """The environment in which Ray contacts no other host, and keeps its files in ``folder``."""
+    # Without this file a head asks the cloud metadata addresses where it runs, and without the
+    # second variable Ray finds its own address by routing towards a public server.
+    Path(folder, "ray_bootstrap_config.yaml").write_text("provider:\n  type: local\n")
+    return {
+        "HOME": str(folder),
+        "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
+        "RAY_USAGE_STATS_ENABLED": "0",
+        "GLOO_SOCKET_IFNAME": "lo",
+        "RAY_TMPDIR": str(folder),
+        "RAY_AUTH_MODE": "token",
+        "RAY_AUTH_TOKEN": secrets.token_hex(32),
+    }
+
+
 class Cluster:
     """``Cluster(head={"num_cpus": 1}, ...)``. A node's processes have its name in ``NODE``.
 
@@ -21,18 +37,7 @@ class Cluster:
 
     def __init__(self, **nodes):
         self._folder = Path(tempfile.mkdtemp(prefix="r", dir="/tmp"))  # Short, for its sockets.
-        # Without this file a head asks the cloud metadata addresses where it runs, and without the
-        # second variable Ray finds its own address by routing towards a public server.
-        (self._folder / "ray_bootstrap_config.yaml").write_text("provider:\n  type: local\n")
-        self.environment = {
-            "HOME": str(self._folder),
-            "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
-            "RAY_USAGE_STATS_ENABLED": "0",
-            "GLOO_SOCKET_IFNAME": "lo",
-            "RAY_TMPDIR": str(self._folder),
-            "RAY_AUTH_MODE": "token",
-            "RAY_AUTH_TOKEN": secrets.token_hex(32),
-        }
+        self.environment = loopback_settings(self._folder)
         unwanted = ("RAY_ADDRESS", "CUDA_VISIBLE_DEVICES")
         inherited = {name: value for name, value in os.environ.items() if name not in unwanted}
         self._owner = subprocess.Popen(

@@ -21,7 +21,9 @@ def pack(value: object, observe: Callable[[object], None] | None = None) -> byte
     ``observe`` sees every object on the way that is not plain data.
     """
     definitions: list[Any] = []
-    sources: dict[str, list[str]] = {}  # For tracebacks: a cell has no file, and a script may change.
+    sources: dict[
+        str, list[str]
+    ] = {}  # For tracebacks: a cell has no file, and a script may change.
 
     class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         def reducer_override(self, obj: Any) -> Any:

@@ -100,6 +100,7 @@ class Children:
         signal.set_wakeup_fd(self._waker, warn_on_full_buffer=False)
         for number in (signal.SIGCHLD, STACK_SIGNAL, *STOP_SIGNALS):
             signal.signal(number, lambda *_: None)  # SIG_IGN would pass on to programs.
+        signal.pthread_sigmask(signal.SIG_SETMASK, [])  # Ray's workers block SIGINT.
 
     def fileno(self) -> int:
         return self._wake

@@ -77,7 +77,9 @@ def test_sweeps_and_scripts_with_crossing_groups_never_share_a_gpu(fake_gpus):
 
 
 @pytest.mark.parametrize("trials_per_device", [1, 2])
-def test_a_long_sweep_does_not_starve_a_script_that_needs_all_its_gpus(fake_gpus, trials_per_device):
+def test_a_long_sweep_does_not_starve_a_script_that_needs_all_its_gpus(
+    fake_gpus, trials_per_device
+):
     fake_gpus(2)
 
     def fn(trial):
@@ -106,7 +108,9 @@ def test_the_one_that_waits_says_for_whom(fake_gpus):
 
 def test_a_sweep_holds_a_gpu_only_while_a_trial_runs_on_it(fake_gpus):
     fake_gpus(2)
-    call = launcher(lambda t: hold("long") if t.params["long"] else 0, {"long": [1, 0]}, devices="0,1")
+    call = launcher(
+        lambda t: hold("long") if t.params["long"] else 0, {"long": [1, 0]}, devices="0,1"
+    )
     announced("long")
     with DeviceQueue().acquire(timeout=30) as slot:
         assert slot.devices == [1]

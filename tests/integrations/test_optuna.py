@@ -18,7 +18,9 @@ def search(fn, n_trials, space=SPACE, queued=(), study=None, **options):
     """Return the results, and the study's trials."""
 
     def main():
-        own = optuna.create_study(**{"sampler": optuna.samplers.TPESampler(seed=0), **(study or {})})
+        own = optuna.create_study(
+            **{"sampler": optuna.samplers.TPESampler(seed=0), **(study or {})}
+        )
         for params in queued:
             own.enqueue_trial(params)
         given = {"devices": ["cpu"], "out": "out", "threads": 1, **options}

@@ -105,7 +105,9 @@ def test_a_trial_that_died_after_fit_keeps_its_history_and_its_early_stop():
 
 def test_a_users_own_model_checkpoint_and_a_plain_trainer_resume_too():
     def fn(trial):
-        model = Net(on_epoch=lambda e: trial.params["dies"] and (e, trial.attempt) == (2, 1) and die())
+        model = Net(
+            on_epoch=lambda e: trial.params["dies"] and (e, trial.attempt) == (2, 1) and die()
+        )
         if trial.params["plain"]:
             trainer = lightning.Trainer(max_epochs=3)
         else:
