@@ -1,4 +1,4 @@
-"""Run the benchmarks, all or those named, and print a table for each."""
+"""Run the groups that are named, or all but pruning, and print a table for each."""
 
 from __future__ import annotations
 
@@ -17,6 +17,7 @@ _GROUPS = {
     "ray": ["launcher:on_ray"],
     "data": ["data:run"],
     "components": ["components:run"],
+    "pruning": ["pruning:run"],
     "gpu": ["launcher:run_gpu", "data:run_gpu", "components:run_gpu"],
 }
 
@@ -35,7 +36,7 @@ def main() -> None:
         f"{usable_cores()} cores ({platform.machine()}), {gpus[0].name if gpus else 'no GPU'}"
     )
     print(f"{hardware}; Python {platform.python_version()}, {libraries}")
-    for group in groups or [name for name in _GROUPS if gpus or name != "gpu"]:
+    for group in groups or ["launcher", "ray", "data", "components", *(["gpu"] if gpus else [])]:
         figures = []
         for module, function in (entry.split(":") for entry in _GROUPS[group]):
             figures += getattr(import_module(f"benchmarks.{module}"), function)()

@@ -70,7 +70,9 @@ def test_the_pruner_stops_a_poor_trial_for_good(fn, slot):
     options = {
         "queued": [{"x": 0.2}, {"x": 0.0}],
         "study": {"pruner": optuna.pruners.MedianPruner(1, n_warmup_steps=1)},
-        **{"devices": [slot], "monitor": "val_loss", "mode": "min"},
+        "devices": [slot],
+        "monitor": "val_loss",
+        "mode": "min",
     }
     for _ in range(2):
         results, told = search(fn, 2, **options)

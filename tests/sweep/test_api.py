@@ -3,6 +3,7 @@
 import math
 import os
 import threading
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -56,8 +57,14 @@ def test_the_trial_knows_its_facts():
 
     (result,) = sweep(fn, {"lr": 0.1}, seeds=[5])
     assert result.metrics == {
-        **{"id": result.id, "name": "lr=0.1 seed=5", "seed": 5, "attempt": 1},
-        **{"slot": ["cpu"], "rank": 0, "checkpoint": None, "device": "cpu"},
+        "id": result.id,
+        "name": "lr=0.1 seed=5",
+        "seed": 5,
+        "attempt": 1,
+        "slot": ["cpu"],
+        "rank": 0,
+        "checkpoint": None,
+        "device": "cpu",
     }
     assert current_trial() is None
 
@@ -131,7 +138,7 @@ def test_threads_are_the_cores_divided_among_the_trials_that_run_at_once():
     [
         ({"fn": "train.py"}, "Command"),
         ({"fn": lambda: 0}, "one argument"),
-        ({"fn": lambda trial, lock=threading.Lock(): 0}, "cannot be sent"),
+        ({"fn": partial(print, threading.Lock())}, "cannot be sent"),
         ({"grid": {"size": (1, 2)}}, r"\[1, 2\] to try each value, or \[\(1, 2\)\]"),
         ({"grid": {"lr": (x for x in [1])}}, "ambiguous"),
         ({"grid": {"lr": []}}, "empty"),
