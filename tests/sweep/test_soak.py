@@ -1,4 +1,4 @@
-"""Random kills of trials, keepers, the template and the launcher. SOAK_TRIALS=500 is the long one."""
+"""Random kills of trials, keepers, template and launcher. SOAK_TRIALS=500 is the long soak."""
 
 import json
 import os
