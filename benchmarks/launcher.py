@@ -13,6 +13,7 @@ from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory, TemporaryFile
 from typing import Any
+from unittest import mock
 
 import psutil
 
@@ -40,7 +41,10 @@ def whole_sweep() -> list[Figure]:
 
 
 def on_ray() -> list[Figure]:
-    with Cluster(head={"num_cpus": 1}, second={"num_cpus": 1}) as cluster:
+    with (
+        mock.patch.dict(os.environ, PYTHONPATH=_ROOT),  # Tune's workers import the workload.
+        Cluster(head={"num_cpus": 1}, second={"num_cpus": 1}) as cluster,
+    ):
         timed = _timer(cluster.environment)
         contenders = {"ours": ("ours_on_ray",), "reused": ("ray_tune", 1), "fresh": ("ray_tune", 0)}
         seconds = interleaved({k: partial(timed, *v) for k, v in contenders.items()}, rounds=3)

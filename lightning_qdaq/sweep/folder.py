@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import gc
 import itertools
 import os
 import re
 import socket
 import time
-from collections.abc import Callable, Iterable
-from contextlib import ExitStack, closing, suppress
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
 
 from lightning_qdaq.errors import ArgumentError, FolderError
@@ -109,6 +110,19 @@ class SweepFolder:
             raise unwritable(path, error) from error
 
 
+@contextmanager
+def _without_collection() -> Iterator[None]:
+    """Loading makes many objects and no garbage, so collections would only double its time."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
+@_without_collection()
 def load_results(out: str | os.PathLike[str]) -> SweepResults:
     """Return the results of every trial in the sweep's folder ``out``, also while it runs.
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import signal
 from typing import Any
 
@@ -33,6 +32,7 @@ class Reporter(Callback):
         self._ended_epoch: int | None = None
         self._restored: dict[str, float] = {}
         self._best = ""
+        self._first_seed = torch.initial_seed()  # Before each rank is given a stream of its own.
 
     def __reduce__(self) -> tuple[Any, ...]:
         # Pickling a model pickles its Trainer, and the copy must not speak for the trial.
@@ -48,13 +48,8 @@ class Reporter(Callback):
             lacks_last = savers and not any(isinstance(c, LastCheckpoint) for c in savers)
             last = self.session.checkpoints / LAST_CHECKPOINT if lacks_last else None
             trainer.strategy.checkpoint_io = TrialCheckpointIO(context.dir, last)
-        seed = os.environ.get("PL_GLOBAL_SEED")
-        if self.session.is_program and seed != str(context.seed):
-            text = (
-                f"The program sets its own seed, {seed}, so the sweep's seeds change nothing. "
-                "Pass it {seed}, or let it call seed_everything() with no argument."
-            )
-            self.session.send(Notice(text))
+        if self.session.is_program and self.session.count == 0:
+            self._check_seed()
 
     def on_fit_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         self._fresh(trainer)
@@ -158,6 +153,17 @@ class Reporter(Callback):
                 fresh[name] = value
                 self._seen[name] = tensor, value  # Keeping it keeps its address from being reused.
         return fresh
+
+    def _check_seed(self) -> None:
+        if self.session.context.seed in (self._first_seed, seed := torch.initial_seed()):
+            return
+        # Left alone, PyTorch draws 64 bits, which nobody would type.
+        fault = f"sets its own seed, {seed}" if seed < 2**32 else "sets no seed"
+        text = (
+            f"The program {fault}, so the sweep's seeds do not reach it. Let it call "
+            "lightning.seed_everything() with no argument, or pass it {seed}."
+        )
+        self.session.send(Notice(text))
 
     def _note_signal(self, trainer: Trainer) -> None:
         if trainer.received_sigterm:

@@ -11,14 +11,14 @@ from tests.sweeping import TERMINAL, statuses, sweep, train
 
 SCRIPT = """
 import argparse, os, signal
-import lightning
+import lightning, torch
 from tests.sweeping import Net
 
 parser = argparse.ArgumentParser()
 for name in ("lr", "resume", "devices"):
     parser.add_argument(f"--{name}")
 args = parser.parse_args()
-lightning.seed_everything(None if args.devices == "1" else 42)
+lightning.seed_everything() if args.devices == "1" else torch.manual_seed(42)
 
 def on_epoch(epoch):
     if epoch == 1 and args.devices == "1" and not args.resume:
@@ -42,7 +42,7 @@ def test_a_lightning_script_is_seeded_reports_and_resumes_after_sigterm():
     assert [span.status for span in result.spans] == ["failed", "completed"]
     assert "SIGTERM" in TERMINAL.read_text()
     assert result.history == unbroken.history[:3]
-    assert "its own seed" not in TERMINAL.read_text()
+    assert "The program sets" not in TERMINAL.read_text()
 
 
 def test_a_script_runs_once_per_rank_and_its_own_seed_is_warned_of():
