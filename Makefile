@@ -8,7 +8,7 @@ demo: $(VENV)/.base
 	$(BIN)/qdaq demo $(ARGS)
 
 test: $(VENV)/.test
-	$(BIN)/pytest -n 2 --dist loadfile $(ARGS)
+	$(BIN)/pytest -n 2 --dist loadfile --disable-warnings $(ARGS)
 
 lint: $(VENV)/.lint
 	$(BIN)/ruff check .

@@ -22,6 +22,7 @@ def loopback_settings(folder):
         "HOME": str(folder),
         "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
         "RAY_USAGE_STATS_ENABLED": "0",
+        "RAY_USAGE_STATS_REPORT_URL": "",  # A head would report there that reporting is off.
         "GLOO_SOCKET_IFNAME": "lo",
         "RAY_TMPDIR": str(folder),
         "RAY_AUTH_MODE": "token",

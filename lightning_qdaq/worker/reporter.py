@@ -32,7 +32,7 @@ class Reporter(Callback):
         self._ended_epoch: int | None = None
         self._restored: dict[str, float] = {}
         self._best = ""
-        self._first_seed = torch.initial_seed()  # Before each rank is given a stream of its own.
+        self._first_seed = torch.initial_seed()  # Before DDP reseeds, too late for the weights.
 
     def __reduce__(self) -> tuple[Any, ...]:
         # Pickling a model pickles its Trainer, and the copy must not speak for the trial.
@@ -155,10 +155,11 @@ class Reporter(Callback):
         return fresh
 
     def _check_seed(self) -> None:
-        if self.session.context.seed in (self._first_seed, seed := torch.initial_seed()):
-            return
         # Left alone, PyTorch draws 64 bits, which nobody would type.
-        fault = f"sets its own seed, {seed}" if seed < 2**32 else "sets no seed"
+        chosen = [seed for seed in (self._first_seed, torch.initial_seed()) if seed < 2**32]
+        if chosen[:1] == [self.session.context.seed]:
+            return
+        fault = f"sets its own seed, {chosen[0]}" if chosen else "sets no seed"
         text = (
             f"The program {fault}, so the sweep's seeds do not reach it. Let it call "
             "lightning.seed_everything() with no argument, or pass it {seed}."
