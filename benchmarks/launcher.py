@@ -46,13 +46,16 @@ def on_ray() -> list[Figure]:
         Cluster(head={"num_cpus": 1}, second={"num_cpus": 1}) as cluster,
     ):
         timed = _timer(cluster.environment)
-        contenders = {"ours": ("ours_on_ray",), "reused": ("ray_tune", 1), "fresh": ("ray_tune", 0)}
-        seconds = interleaved({k: partial(timed, *v) for k, v in contenders.items()}, rounds=3)
-    figure = partial(Figure, "The same on two Ray nodes", "s", seconds["ours"])
-    return [
-        figure("Ray Tune, reused actors", seconds["reused"], at_most=1),
-        figure("Ray Tune's default", seconds["fresh"], at_most=0.25),
-    ]
+        figures = []
+        for peer, reuse, rounds, bound in (("reused actors", 1, 7, 1), ("its default", 0, 2, 0.25)):
+            pair = {
+                "ours": partial(timed, "ours_on_ray"),
+                "tune": partial(timed, "ray_tune", reuse),
+            }
+            ours, tune = interleaved(pair, rounds).values()
+            work = "24 trials of 100 steps on 2 Ray nodes"
+            figures.append(Figure(work, "s", ours, f"Ray Tune, {peer}", tune, at_most=bound))
+    return figures
 
 
 def empty_trial(count: int = 500) -> list[Figure]:

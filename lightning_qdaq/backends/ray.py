@@ -21,7 +21,7 @@ from lightning_qdaq.devices.slots import Slot
 from lightning_qdaq.errors import QdaqError
 from lightning_qdaq.worker.messages import Assignment, Outcome, Recorded, Setup, Stop
 
-_EXCHANGE_SECONDS = 0.2  # The longest that an order waits behind a quiet node's open call.
+_EXCHANGE_SECONDS = 0.1  # The longest that an order waits behind a quiet node's open call.
 _CLOSE_SECONDS = 15.0
 _PATIENCE_SECONDS = 10.0  # Ray takes a few seconds to grant even a slot that is free.
 

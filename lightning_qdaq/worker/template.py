@@ -20,10 +20,12 @@ def serve(launcher: Channel, setup: Setup) -> None:
     if setup.needs_torch:
         # Importing can take a minute on a network drive, and nothing needs cleaning up yet.
         die_with_parent(os.getppid())
+        gc.disable()  # Importing makes little garbage, and spends a fifth of its time looking.
         setup.caller.load_torch()
         threadpoolctl.threadpool_limits(setup.rules.threads, user_api="blas")
         die_with_parent(None)
     gc.freeze()  # Collections would write to every object, and so copy the memory that forks share.
+    gc.enable()
     launcher.send(Ready(os.getpid()))
 
     # The template keeps a copy of each keeper's socket. So the launcher learns of a keeper's death
