@@ -1,9 +1,13 @@
-"""What the launcher says before and after the trials."""
+"""What the launcher says beside the live view."""
 
 from __future__ import annotations
 
+import sys
+import traceback
+import warnings
 from collections import Counter
 from collections.abc import Iterator
+from itertools import takewhile
 from pathlib import Path
 
 from lightning_qdaq.reports.summary import count_statuses
@@ -40,9 +44,11 @@ def interruption(plan: Plan, results: SweepResults) -> str:
     return f"{state} To resume, run the same call again with out={str(results.out)!r}."
 
 
-def changed_code(stale: list[list[str]], out: Path) -> str:
-    files = printable(", ".join(sorted({file for files in stale for file in files})))
-    return f"The code has changed since {counted(len(stale), 'trial')} in {out} ran: {files}."
+def warn(text: str) -> None:
+    """Warn at the user's line that started the sweep."""
+    frames = (frame for frame, _ in traceback.walk_stack(sys._getframe()))
+    is_ours = (f.f_globals.get("__name__", "").startswith("lightning_qdaq.") for f in frames)
+    warnings.warn(text, stacklevel=1 + len(list(takewhile(bool, is_ours))))
 
 
 def failures(results: SweepResults) -> str:

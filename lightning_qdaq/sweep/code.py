@@ -19,7 +19,7 @@ from contextlib import suppress
 from functools import partial
 from itertools import pairwise
 from pathlib import Path, PurePath
-from types import CodeType, FunctionType, MethodType, ModuleType
+from types import CodeType, FunctionType, MethodType, ModuleType, SimpleNamespace
 from typing import Any
 
 from lightning_qdaq.sweep import sources
@@ -66,7 +66,7 @@ class CodeObserver:
         prints = {k: [self._files[k], _digest(sorted(texts))] for k, texts in self._units.items()}
         prints |= _module_prints(modules)
         if isinstance(function, Command):
-            prints |= _command_prints(function)
+            prints |= command_prints(function)
         else:
             prints["fn"] = [_user_file(function) or "the function", _digest(_describe(function))]
         return prints, modules
@@ -109,7 +109,8 @@ def _describe(obj: Any) -> str:
         with suppress(ValueError):  # A variable that has no value yet.
             values[name] = cell.cell_contents
     for name, value in values.items():
-        if isinstance(value, argparse.Namespace):  # Of a script's arguments, those that it reads.
+        # Of a script's arguments only those that it reads, since the others may be the grid's.
+        if isinstance(value, argparse.Namespace) and not _is_used_whole(name, codes):
             values[name] = {key: item for key, item in vars(value).items() if key in names}
     defaults: list[Any] = [dict(enumerate(obj.__defaults__ or ())), obj.__kwdefaults__ or {}]
     steps = [(code.co_code, code.co_names, list(map(_constant, code.co_consts))) for code in codes]
@@ -122,14 +123,40 @@ def _constant(value: object) -> str:
     return repr(sorted(map(repr, value)) if isinstance(value, frozenset) else value)
 
 
-def _data(values: Mapping[Any, object]) -> list[tuple[str, str]]:
+def _is_used_whole(name: str, codes: list[CodeType]) -> bool:
+    """Whether the code does more with the variable ``name`` than read single attributes."""
+    return any(
+        step.opname in ("LOAD_GLOBAL", "LOAD_DEREF")
+        and step.argval == name
+        and (after.opname not in ("LOAD_ATTR", "LOAD_METHOD") or after.argval == "__dict__")
+        for code in codes
+        for step, after in pairwise(dis.get_instructions(code))
+    )
+
+
+def _data(values: Mapping[Any, object], depth: int = 4) -> list[tuple[str, str]]:
     """Paths are left out: they follow the project when it moves."""
     described = []
     for name, value in values.items():
         if not str(name).startswith("__") and not isinstance(value, PurePath):
-            with suppress(TypeError, RecursionError):
+            try:
                 described.append((str(name), canonical(encode(value))))
+            except (TypeError, RecursionError):
+                if depth and (parts := _parts(value)):
+                    described.append((str(name), repr(_data(parts, depth - 1))))
     return sorted(described)
+
+
+def _parts(value: object) -> Mapping[Any, object]:
+    """What a container, a namespace or an object of the user's own class holds."""
+    if isinstance(value, Mapping):
+        return {key: item for key, item in value.items() if isinstance(key, str | int)}
+    if isinstance(value, list | tuple):
+        return dict(enumerate(value))
+    is_own = type(value).__module__ != "builtins" and _user_file(type(value))
+    if is_own or isinstance(value, argparse.Namespace | SimpleNamespace):
+        return getattr(value, "__dict__", {})
+    return {}
 
 
 def _nested(code: CodeType) -> Iterator[CodeType]:
@@ -158,7 +185,7 @@ def _module_prints(modules: Mapping[str, Source]) -> Fingerprint:
     return prints
 
 
-def _command_prints(command: Command) -> Fingerprint:
+def command_prints(command: Command) -> Fingerprint:
     """The template, the scripts and settings files that it names, and what those import."""
     prints = {"fn": ["the command", _digest([command.template, sorted(command.env.items())])]}
     words = [word.rpartition("=")[2] for word in command.template]

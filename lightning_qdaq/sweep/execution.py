@@ -3,9 +3,6 @@
 from __future__ import annotations
 
 import os
-import secrets
-import time
-import warnings
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass, replace
@@ -19,12 +16,13 @@ from lightning_qdaq.backends.local import LocalBackend
 from lightning_qdaq.backends.ray_requests import cluster_slots
 from lightning_qdaq.devices.discovery import usable_cores
 from lightning_qdaq.devices.leases import Claimant, script_name
-from lightning_qdaq.errors import FolderError, QdaqError, SweepError
+from lightning_qdaq.errors import QdaqError, SweepError
 from lightning_qdaq.sweep import announcements
 from lightning_qdaq.sweep.cargo import Cargo, pack_cargo
+from lightning_qdaq.sweep.changes import heed_earlier_code
 from lightning_qdaq.sweep.code import Fingerprint
 from lightning_qdaq.sweep.folder import SweepFolder
-from lightning_qdaq.sweep.ledger import Ledger
+from lightning_qdaq.sweep.ledger import Call, Ledger
 from lightning_qdaq.sweep.plan import Plan
 from lightning_qdaq.sweep.progress import ProgressView
 from lightning_qdaq.sweep.results import SweepResults
@@ -117,12 +115,10 @@ def _start_backend(plan: Plan, folder: SweepFolder, cargo: Cargo, rules: Rules) 
 def _begin_call(plan: Plan, folder: SweepFolder, code: Fingerprint) -> Rules:
     options, calls = plan.options, folder.ledger.calls
     if plan.style == "trial":
-        _heed_changes(folder.ledger, code, options.on_change)
+        heed_earlier_code(folder.ledger, code, options.on_change)
     # The thread count changes results, so a folder keeps the one that it has.
     threads = int(options.threads or (calls[-1].threads if calls else _share_of_cores(plan)))
-    ranking = {"monitor": options.monitor, "mode": plan.mode}
-    about = {"uid": secrets.token_hex(8), "time": time.time(), "threads": threads, "code": code}
-    folder.record([{"event": "call", **ranking, **about}])
+    folder.record_call(Call(options.monitor, plan.mode, threads, code))
     return Rules(
         style=plan.style,
         threads=threads,
@@ -141,19 +137,6 @@ def _share_of_cores(plan: Plan) -> int:
     lanes = sorted(sizes * plan.options.trials_per_device, reverse=True)
     at_once = 1 if plan.options.backend == "inline" else plan.size
     return max(usable_cores() // sum(lanes[:at_once]), 1)
-
-
-def _heed_changes(ledger: Ledger, code: Fingerprint, on_change: str) -> None:
-    """A trial that has left neither a result nor a checkpoint has nothing to be mixed with."""
-    lasting = [r for r in ledger.records.values() if r.is_kept or ledger.last_checkpoint(r)]
-    stale = [files for record in lasting if (files := ledger.changes(record, code))]
-    if not stale or on_change == "rerun":
-        return
-    message = announcements.changed_code(stale, ledger.root)
-    if on_change == "error":
-        raise FolderError(f"{message} Pass another out, or on_change='rerun' or 'warn'.")
-    way_out = "They are kept and marked; on_change='rerun' would run them afresh."
-    warnings.warn(f"{message} {way_out}", stacklevel=5)
 
 
 def _results(plan: Plan, ledger: Ledger, supply: Supply, out: Path | None) -> SweepResults:

@@ -6,16 +6,18 @@ import gc
 import itertools
 import os
 import re
+import secrets
 import socket
 import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
+from dataclasses import asdict
 from pathlib import Path
 
 from lightning_qdaq.errors import ArgumentError, FolderError
 from lightning_qdaq.locks import LockFile
 from lightning_qdaq.sweep.journal import Event, Journal, read_events, unwritable
-from lightning_qdaq.sweep.ledger import Ledger
+from lightning_qdaq.sweep.ledger import Call, Ledger
 from lightning_qdaq.sweep.results import SweepResults
 from lightning_qdaq.sweep.space import TrialSpec
 from lightning_qdaq.sweep.values import encode_params
@@ -60,6 +62,10 @@ class SweepFolder:
             for event in batch:
                 self.ledger.apply(event)
                 self._unsynced |= event["event"] == "end"
+
+    def record_call(self, call: Call) -> None:
+        about = {"event": "call", "uid": secrets.token_hex(8), "time": time.time()}
+        self.record([about | asdict(call)])
 
     def sync(self) -> None:
         """Put the outcomes so far on disk. Called when the next trials are already under way."""

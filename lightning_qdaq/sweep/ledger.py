@@ -266,6 +266,16 @@ def monitored(history: list[dict[str, Any]], monitor: str | None) -> list[dict[s
     return [entry for entry in history if isinstance(entry.get(monitor or ""), int | float)]
 
 
+def is_scored_outside_fit(record: Record, call: Call) -> bool:
+    """Whether a report that is no ``fit``'s, such as a baseline, beats all those that are."""
+    history, monitor = record.history, call.monitor
+    fitted = best_entry([e for e in history if {"epoch", "step"} <= e.keys()], monitor, call.mode)
+    best = best_entry(history, monitor, call.mode)
+    if not (monitor and fitted and best) or record.returned is not None:
+        return False
+    return best is not fitted and not math.isclose(best[monitor], fitted[monitor], rel_tol=1e-4)
+
+
 def best_entry(
     history: list[dict[str, Any]], monitor: str | None, mode: Mode
 ) -> dict[str, Any] | None:

@@ -3,25 +3,31 @@
 from __future__ import annotations
 
 import time
-import warnings
 from collections import Counter
 from dataclasses import dataclass, replace
 
 from lightning_qdaq.backends.base import Backend, Lane
 from lightning_qdaq.devices.leases import POLL_SECONDS
+from lightning_qdaq.sweep.announcements import warn
+from lightning_qdaq.sweep.changes import heed_edits
 from lightning_qdaq.sweep.folder import SweepFolder
 from lightning_qdaq.sweep.journal import unwritable
-from lightning_qdaq.sweep.ledger import Record
+from lightning_qdaq.sweep.ledger import Record, is_scored_outside_fit
 from lightning_qdaq.sweep.plan import Plan
 from lightning_qdaq.sweep.progress import ProgressView
 from lightning_qdaq.sweep.signals import Interrupts
 from lightning_qdaq.sweep.space import TrialSpec
 from lightning_qdaq.sweep.supply import Supply
+from lightning_qdaq.worker.command import Command
 from lightning_qdaq.worker.messages import Assignment, Notice, Outcome, Progress, Report
 from lightning_qdaq.worker.packing import pack
 
 # How often a trial may lose its keeper, which costs no retry, before it is taken for the cause.
 _MAX_LOSSES = 5
+_OUTSIDE_FIT = (
+    "A trial's score comes from outside fit, such as from validate(), so it is not that of the "
+    "trial's checkpoint. Log such values under another name, or return the score."
+)
 
 
 @dataclass(frozen=True)
@@ -87,6 +93,9 @@ class Scheduler:
             self._backend.rest()
 
     def _start(self, lane: Lane, trial: TrialSpec) -> None:
+        if isinstance(self._plan.function, Command):
+            self._view.clear()
+            heed_edits(self._folder, self._plan.function, self._plan.options.on_change)
         ledger = self._folder.ledger
         record = ledger.records[trial.id]
         folder = ledger.root / record.dir
@@ -120,10 +129,8 @@ class Scheduler:
         running = self._running[lane]
         if event := self._folder.ledger.progress_event(running.record, message, time.time()):
             self._folder.record([event])
-        if isinstance(message, Notice) and message.text not in self._notices:
-            self._notices.add(message.text)
-            self._view.clear()
-            warnings.warn(message.text, stacklevel=1)
+        if isinstance(message, Notice):
+            self._warn_once(message.text)
         if not isinstance(message, Report):
             return False
         self._view.reported(running.record)
@@ -134,6 +141,8 @@ class Scheduler:
         trial, record = running.trial, running.record
         self.last_outcome = outcome = self._judge(trial, outcome)
         self._folder.record([self._folder.ledger.end_event(record, outcome, time.time())])
+        if record.checkpoint and is_scored_outside_fit(record, self._folder.ledger.calls[-1]):
+            self._warn_once(_OUTSIDE_FIT)
         again = record.status == "interrupted"
         if record.status in ("failed", "timeout"):
             self._failures[trial.id] += 1
@@ -144,6 +153,12 @@ class Scheduler:
         else:
             self._supply.finished(trial)
         self._view.ended(record, self._supply.remaining, again=again and not self._is_stopping)
+
+    def _warn_once(self, text: str) -> None:
+        if text not in self._notices:
+            self._notices.add(text)
+            self._view.clear()
+            warn(text)
 
     def _judge(self, trial: TrialSpec, outcome: Outcome) -> Outcome:
         if self.interrupts.received and outcome.status == "failed":

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import sys
 import traceback
 from collections.abc import Callable, Mapping
@@ -15,6 +16,8 @@ from lightning_qdaq.worker.messages import Outcome
 from lightning_qdaq.worker.packing import pack
 from lightning_qdaq.worker.processes import signal_name
 from lightning_qdaq.worker.session import Session, as_number
+
+_MIXED_IMPORTS = "must be a `LightningModule`|passed a `pytorch_lightning` object"
 
 
 class TrialFailure(QdaqError):
@@ -91,4 +94,9 @@ def _failed(session: Session, error: BaseException) -> Outcome:
         text += f"\nThe trial exited with status {error.code or 0} before its function returned."
     elif type(error).__name__ == "OutOfMemoryError" or "CUDA error: out of memory" in text:
         text += "\nCUDA out of memory: use smaller batches, or fewer trials_per_device."
+    elif re.search(_MIXED_IMPORTS, text) and "pytorch_lightning" in sys.modules:
+        text += (
+            "\ntrial.trainer() is a lightning.Trainer. For a model of pytorch_lightning, build "
+            "that package's Trainer yourself: it is pinned and reports all the same."
+        )
     return Outcome("failed", error=text)

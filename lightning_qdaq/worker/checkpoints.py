@@ -39,12 +39,12 @@ class TrialCheckpointIO(TorchCheckpointIO):
         if "://" in str(path) or storage_options is not None:
             super().save_checkpoint(checkpoint, path, storage_options)
             return
-        with _replacing(Path(path)) as draft, draft.open("wb") as file:
+        with self._replacing(Path(path)) as draft, draft.open("wb") as file:
             torch.save(checkpoint, file)
             file.flush()
             os.fsync(file.fileno())
         if self._last and "optimizer_states" in checkpoint and Path(path) != self._last:
-            with _replacing(self._last) as draft:
+            with self._replacing(self._last) as draft:
                 try:
                     os.link(path, draft)
                 except OSError:  # Another file system, or one without hard links.
@@ -56,19 +56,19 @@ class TrialCheckpointIO(TorchCheckpointIO):
         checkpoint: dict[str, Any] = torch.load(path, map_location="cpu", weights_only=False)
         return checkpoint
 
-
-@contextmanager
-def _replacing(path: Path) -> Iterator[Path]:
-    path.parent.mkdir(parents=True, exist_ok=True)
-    for stale in path.parent.glob(f".{glob.escape(path.name)}.*.draft"):
-        stale.unlink(missing_ok=True)
-    # A name of its own: the attempt before may still be writing, on a node that counts as lost.
-    draft = path.with_name(f".{path.name}.{secrets.token_hex(4)}.draft")
-    try:
-        yield draft
-        draft.replace(path)
-    finally:
-        draft.unlink(missing_ok=True)
+    @contextmanager
+    def _replacing(self, path: Path) -> Iterator[Path]:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        stem = f".{path.name}.{self._folder.name[-12:]}"  # Other trials may write here too.
+        for stale in path.parent.glob(f"{glob.escape(stem)}.*.draft"):
+            stale.unlink(missing_ok=True)
+        # A new name: the attempt before may still be writing, on a node that counts as lost.
+        draft = path.with_name(f"{stem}.{secrets.token_hex(4)}.draft")
+        try:
+            yield draft
+            draft.replace(path)
+        finally:
+            draft.unlink(missing_ok=True)
 
 
 class _OneFile(ModelCheckpoint):
@@ -93,10 +93,16 @@ class LastCheckpoint(_OneFile):
 
 
 class BestCheckpoint(_OneFile):
-    """Waits for the monitor without complaint: it may come from ``test``, or be returned."""
+    """Waits for the monitor without complaint: it may come from ``test``, or be returned.
 
-    def __init__(self, folder: Path, monitor: str, mode: Mode) -> None:
-        super().__init__(folder / BEST_CHECKPOINT, monitor=monitor, mode=mode)
+    Args:
+        number: Of the Trainer within its trial, from 1. Each has a file of its own.
+    """
+
+    def __init__(self, folder: Path, monitor: str, mode: Mode, number: int) -> None:
+        path = folder / BEST_CHECKPOINT
+        path = path if number == 1 else path.with_stem(f"{path.stem}-{number}")
+        super().__init__(path, monitor=monitor, mode=mode)
 
     def on_train_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         if self.monitor in trainer.callback_metrics:

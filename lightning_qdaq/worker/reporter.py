@@ -13,6 +13,7 @@ from lightning_qdaq.trial import current_trial
 from lightning_qdaq.worker.checkpoints import LastCheckpoint, TrialCheckpointIO
 from lightning_qdaq.worker.messages import BestCheckpoint, Notice, Resumed
 from lightning_qdaq.worker.session import LAST_CHECKPOINT, Pruned, Session, as_number
+from lightning_qdaq.worker.shared_folders import separate_checkpoints
 
 _STATE_KEY = "lightning_qdaq.trial"
 
@@ -48,10 +49,14 @@ class Reporter(Callback):
             lacks_last = savers and not any(isinstance(c, LastCheckpoint) for c in savers)
             last = self.session.checkpoints / LAST_CHECKPOINT if lacks_last else None
             trainer.strategy.checkpoint_io = TrialCheckpointIO(context.dir, last)
+        if stage == "fit":
+            separate_checkpoints(self.session, trainer)
         if self.session.is_program and self.session.count == 0:
             self._check_seed()
 
     def on_fit_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        if self.session.context.rules.style == "trial":  # Again: by now loggers have chosen theirs.
+            separate_checkpoints(self.session, trainer)
         self._fresh(trainer)
         self._log_params(trainer, pl_module)
 
@@ -124,11 +129,22 @@ class Reporter(Callback):
         if self._ended_epoch is not None:
             self._report(trainer, self._ended_epoch)
             self._ended_epoch = None
+        self._tell_of_best(trainer)
+
+    def _tell_of_best(self, trainer: Any) -> None:
+        session, rules = self.session, self.session.context.rules
         savers = [c for c in trainer.checkpoint_callbacks if getattr(c, "monitor", None)]
-        savers.sort(key=lambda c: getattr(c, "monitor", None) != self.session.context.rules.monitor)
-        if savers and (best := getattr(savers[0], "best_model_path", "")) != self._best:
-            self._best = best
-            self.session.send(BestCheckpoint(best))
+        saver = min(savers, key=lambda c: c.monitor != rules.monitor, default=None)
+        if saver is None or not saver.best_model_path:
+            return
+        if saver.monitor == rules.monitor and saver.best_model_score is not None:
+            loss = float(saver.best_model_score) * (1 if rules.mode == "min" else -1)
+            if loss > session.best_saved:  # An earlier Trainer of this trial did better.
+                return
+            session.best_saved = loss
+        if saver.best_model_path != self._best:
+            self._best = saver.best_model_path
+            session.send(BestCheckpoint(self._best))
 
     def _report(self, trainer: Trainer, epoch: int) -> None:
         session, rules = self.session, self.session.context.rules

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import numbers
 import threading
 from collections.abc import Mapping
@@ -83,6 +84,8 @@ class Session:
     Attributes:
         count: How many entries the history has, as far as this attempt knows.
         signal: The signal that asked the trial to stop.
+        trainers: How many ``trial.trainer()`` has built.
+        best_saved: The best value of the monitor that any Trainer has saved, lowest best.
         is_program: Whether this is a program that a ``Command`` started.
     """
 
@@ -90,6 +93,8 @@ class Session:
         self.context = context
         self.is_program = is_program
         self.count = 0
+        self.trainers = 0
+        self.best_saved = math.inf
         self.pruned = False
         self.signal: int | None = None
         self.phases: dict[str, float] = {}

@@ -21,6 +21,7 @@ from lightning_qdaq.worker.session import Context, Session
 def build_trainer(session: Session, options: dict[str, Any]) -> Trainer:
     context, rules = session.context, session.context.rules
     _check_options(context, options)
+    session.trainers += 1
     given = options.get("callbacks") or []
     callbacks = list(given) if isinstance(given, list | tuple) else [given]
     bare = bool(options.get("barebones"))
@@ -28,8 +29,11 @@ def build_trainer(session: Session, options: dict[str, Any]) -> Trainer:
         own = [callback for callback in callbacks if isinstance(callback, ModelCheckpoint)]
         for callback in own:  # The default changes with each attempt, which loses the best score.
             callback.dirpath = callback.dirpath or str(session.checkpoints)
+            if callback.dirpath == str(session.checkpoints):
+                callback.CHECKPOINT_NAME_LAST = "latest"  # Ours is the one to resume from.
         if rules.monitor and not own:
-            callbacks.append(BestCheckpoint(session.checkpoints, rules.monitor, rules.mode))
+            best = BestCheckpoint(session.checkpoints, rules.monitor, rules.mode, session.trainers)
+            callbacks.append(best)
         # After the best one, so that the last checkpoint knows of this epoch's best.
         callbacks.append(LastCheckpoint(session.checkpoints))
     has_bar = any(type(callback).__name__.endswith("ProgressBar") for callback in callbacks)
@@ -54,6 +58,9 @@ def adopt(session: Session, trainer: Any, *, default_folder: bool = False) -> li
         _check_trainer(session.context, trainer)
         if default_folder:  # Else trials that start together race for lightning_logs/version_N.
             trainer._default_root_dir = os.fspath(session.context.dir)
+        for callback in trainer.callbacks if session.context.attempt > 1 else ():
+            if any(base.__name__ == "SaveConfigCallback" for base in type(callback).__mro__):
+                callback.overwrite = True  # LightningCLI would refuse the earlier attempt's file.
     # Lightning adds to the user's own list, which may serve a second Trainer, or a second trial.
     trainer.callbacks[:] = [
         c for c in trainer.callbacks if not isinstance(c, Reporter) or c.session is session

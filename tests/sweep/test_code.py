@@ -6,9 +6,9 @@ from pathlib import Path
 
 import pytest
 
-from lightning_qdaq import FolderError
+from lightning_qdaq import Command, FolderError, load_results
 from tests.processes import Call
-from tests.sweeping import TERMINAL
+from tests.sweeping import TERMINAL, statuses, sweep
 
 SCRIPT = """
 import model
@@ -83,3 +83,34 @@ def test_rerun_starts_afresh_and_keeps_the_old_folder():
     assert new.dir != old.dir
     assert old.log.exists()
     assert run("rerun")[0].dir == new.dir
+
+
+@pytest.mark.parametrize(
+    ("settings", "use", "noticed"),
+    [
+        ("argparse.Namespace(width=1)", "settings.width", True),
+        ("argparse.Namespace(width=1)", "sum(vars(settings).values())", True),
+        ("argparse.Namespace(width=1, depth=5)", "settings.depth", False),
+        ("types.SimpleNamespace(width=1)", "settings.width", True),
+        ("{'model': Config(width=1)}", "settings['model'].width", True),
+    ],
+)
+def test_settings_count_as_far_as_the_function_uses_them(settings, use, noticed):
+    preamble = "import argparse, types\nclass Config(types.SimpleNamespace): pass\n"
+    edit("train.py", "SCALE = 1", f"{preamble}settings = {settings}")
+    edit("train.py", "SCALE", use)
+    run("warn")
+    edit("train.py", "width=1", "width=2")
+    assert run("warn")[0].stale == noticed
+
+
+def test_a_program_that_is_edited_during_the_sweep_is_noticed():
+    Path("job.sh").write_text('[ "$1" = 1 ] && echo : >> layers.sh; true')
+    Path("layers.sh").touch()
+    options = {"grid": {"n": [0, 1, 2]}, "devices": ["cpu"]}
+    command = Command("sh job.sh {n} layers.sh")
+    assert [r.stale for r in sweep(command, **options)] == [True, True, False]
+    assert "changed during the sweep: layers.sh." in TERMINAL.read_text()
+    with pytest.raises(FolderError, match="changed during the sweep"):
+        sweep(command, out="strict", on_change="error", **options)
+    assert statuses(load_results("strict")) == ["completed", "completed", "pending"]
