@@ -6,8 +6,9 @@ import signal
 from typing import Any
 
 import torch
-from lightning import Callback, LightningModule, Trainer
+from lightning import LightningModule, Trainer
 
+from lightning_qdaq.callbacks.base import Callback
 from lightning_qdaq.text import show_value
 from lightning_qdaq.trial import current_trial
 from lightning_qdaq.worker.checkpoints import LastCheckpoint, TrialCheckpointIO

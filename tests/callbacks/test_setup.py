@@ -274,7 +274,7 @@ def test_ranks_of_torchrun_draw_one_seed_before_they_have_a_group():
     listener = socket.create_server(("127.0.0.1", 0))
     port = listener.getsockname()[1]
     store = torch.distributed.TCPStore(
-        "127.0.0.1", port, is_master=True, master_listen_fd=listener.detach()
+        "127.0.0.1", port, is_master=True, master_listen_fd=listener.detach(), use_libuv=False
     )
     os.environ.update(
         TORCHELASTIC_USE_AGENT_STORE="True", MASTER_ADDR="127.0.0.1", MASTER_PORT=str(store.port)

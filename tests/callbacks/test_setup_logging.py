@@ -1,5 +1,6 @@
 """ExperimentSetup's log, and its record of where a run came from."""
 
+import importlib
 import json
 import logging
 import os
@@ -30,8 +31,9 @@ def fit(setup, *callbacks, package="lightning.pytorch", **options):
     return trainer
 
 
-def saying(message, level=logging.INFO):
-    return LambdaCallback(on_train_start=lambda *_: logging.log(level, message))
+def saying(message, level=logging.INFO, package="lightning.pytorch"):
+    callbacks = importlib.import_module(f"{package}.callbacks")
+    return callbacks.LambdaCallback(on_train_start=lambda *_: logging.log(level, message))
 
 
 def read(path):
@@ -46,7 +48,7 @@ def test_each_line_appears_once_however_often_fit_runs(package):
         logging.info("before the Trainer")
         for number in range(3):
             setup = ExperimentSetup(0) if number == 2 else setup
-            fit(setup, saying(f"in fit {number}"), package=package)
+            fit(setup, saying(f"in fit {number}", package=package), package=package)
 
     Call(script, output="terminal").result()
     for text in (read("terminal"), read("log.txt")):
