@@ -31,7 +31,8 @@ def whole_sweep() -> list[Figure]:
     with TemporaryDirectory(prefix="r", dir="/tmp") as home:
         timed = _timer(loopback_settings(home))
         contenders = {name: partial(timed, name) for name in ("ours", "bare_fork", "joblib")}
-        seconds = interleaved(contenders | {"tune": partial(timed, "ray_tune", 1)}, rounds=5)
+        # Rounds vary by more than the margins of these targets, so a few of them decide nothing.
+        seconds = interleaved(contenders | {"tune": partial(timed, "ray_tune", 1)}, rounds=15)
     figure = partial(Figure, "24 trials of 100 steps on 2 slots", "s", seconds["ours"])
     return [
         figure("a bare fork per trial", seconds["bare_fork"], at_most=1.1),

@@ -40,11 +40,17 @@ class Figure:
 
 
 def interleaved(contenders: Mapping[str, Callable[[], float]], rounds: int) -> dict[str, float]:
-    """Return each contender's median. They take turns, so that drift hits all of them alike."""
+    """Return each contender's median.
+
+    They take turns, so that drift hits all of them alike, and every other round runs backwards, so
+    that none always starts in the wake of the same one.
+    """
     samples: dict[str, list[float]] = {name: [] for name in contenders}
+    order = list(contenders)
     for _ in range(rounds):
-        for name, measure in contenders.items():
-            samples[name].append(measure())
+        for name in order:
+            samples[name].append(contenders[name]())
+        order.reverse()
     return {name: statistics.median(values) for name, values in samples.items()}
 
 
