@@ -16,7 +16,7 @@ import sys
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
-from functools import partial
+from functools import lru_cache, partial
 from itertools import pairwise
 from pathlib import Path, PurePath
 from types import CodeType, FunctionType, MethodType, ModuleType, SimpleNamespace
@@ -203,6 +203,7 @@ def command_prints(command: Command) -> Fingerprint:
     return prints | _module_prints(sources.reachable(names, [*folders, os.getcwd()]))
 
 
+@lru_cache(sources.CACHED_TEXTS)
 def _syntax(text: bytes) -> str:
     try:
         return _digest(ast.unparse(ast.parse(text)))

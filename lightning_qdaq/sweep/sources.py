@@ -7,9 +7,10 @@ import importlib.util
 import os
 import sys
 import sysconfig
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import replace
+from functools import lru_cache
 from importlib.machinery import PathFinder
 from pathlib import Path, PurePath
 from types import ModuleType
@@ -23,6 +24,8 @@ _FOREIGN = frozenset(
     {"__main__", "__mp_main__", "lightning_qdaq", "lightning", "pytorch_lightning", "torch", "ray"}
 )
 _MAX_ITEMS = 10_000
+# A command's files are read again before each trial, but only a new text is parsed again.
+CACHED_TEXTS = 4096
 
 
 def is_project_file(path: str) -> bool:
@@ -74,17 +77,20 @@ def snapshot(needed: dict[str, Source]) -> ProjectModules:
     return ProjectModules(sources)
 
 
-def imports(text: bytes, package: str) -> Iterator[str]:
+@lru_cache(CACHED_TEXTS)
+def imports(text: bytes, package: str) -> tuple[str, ...]:
     """The absolute names that import statements anywhere in ``text`` may mean."""
+    names: list[str] = []
     with suppress(SyntaxError, ValueError):
         for node in ast.walk(ast.parse(text)):
             if isinstance(node, ast.Import):
-                yield from (alias.name for alias in node.names)
+                names += (alias.name for alias in node.names)
             elif isinstance(node, ast.ImportFrom):
                 with suppress(ImportError):
                     relative = "." * node.level + (node.module or "")
                     base = importlib.util.resolve_name(relative, package)
-                    yield from (base, *(f"{base}.{alias.name}" for alias in node.names))
+                    names += (base, *(f"{base}.{alias.name}" for alias in node.names))
+    return tuple(names)
 
 
 def _locate(name: str, package: Source | None, search_path: list[str] | None) -> Source | None:
