@@ -9,8 +9,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from lightning_qdaq.datamodules import archive, arguments, parquet
-from lightning_qdaq.datamodules.cache import open_cached
+from lightning_qdaq.datamodules import arguments
 from lightning_qdaq.datamodules.catalog import (
     CIFAR10,
     OFFICIAL_HOST,
@@ -19,9 +18,11 @@ from lightning_qdaq.datamodules.catalog import (
     lookup,
     named_by,
 )
-from lightning_qdaq.datamodules.download import download
+from lightning_qdaq.datamodules.files import archive, parquet
+from lightning_qdaq.datamodules.files.cache import open_cached
+from lightning_qdaq.datamodules.files.download import download
+from lightning_qdaq.datamodules.files.search import Search
 from lightning_qdaq.datamodules.images import Images
-from lightning_qdaq.datamodules.search import Search
 from lightning_qdaq.datamodules.synthetic import synthetic_images
 from lightning_qdaq.errors import DataError
 

@@ -4,6 +4,7 @@ from lightning_qdaq.analysis.loading import load_results as load_results
 from lightning_qdaq.analysis.results import SweepResults as SweepResults
 from lightning_qdaq.callbacks.setup import ExperimentSetup as ExperimentSetup
 from lightning_qdaq.callbacks.timer import Timer as Timer
+from lightning_qdaq.command.command import Command as Command
 from lightning_qdaq.datamodules.catalog import (
     dataset_mean_std as dataset_mean_std,
     dataset_num_classes as dataset_num_classes,
@@ -62,7 +63,6 @@ from lightning_qdaq.helpers.tensors import (
 )
 from lightning_qdaq.metrics import MeanAccumulator as MeanAccumulator
 from lightning_qdaq.outcomes import TrialResult as TrialResult
-from lightning_qdaq.runtime.command import Command as Command
 from lightning_qdaq.sweep.api import run_sweep as run_sweep
 from lightning_qdaq.sweep.jobs import Job as Job, start as start
 from lightning_qdaq.sweep.launch import launch as launch

@@ -13,10 +13,10 @@ from lightning_qdaq import checks
 from lightning_qdaq.analysis.comparison import Comparison, choose_pair, verdict
 from lightning_qdaq.analysis.curves import curve_metrics, learning_curves
 from lightning_qdaq.analysis.design import Design
+from lightning_qdaq.analysis.display.ranking_table import Ranking
 from lightning_qdaq.analysis.doubts import find_doubts
 from lightning_qdaq.analysis.labels import count_statuses
 from lightning_qdaq.analysis.ranking import Row, best_trial, rank, showing
-from lightning_qdaq.analysis.ranking_table import Ranking
 from lightning_qdaq.analysis.readings import At, check_metric, readings, score_name
 from lightning_qdaq.analysis.records import csv_text, data_frame, trial_columns, write_file
 from lightning_qdaq.analysis.summary import Summary
@@ -211,13 +211,13 @@ class SweepResults(Sequence[TrialResult]):
             )
         metric = known[0] if metric is None else metric
         check_metric(metric, known)
-        from lightning_qdaq.analysis.plots import plot_curves
+        from lightning_qdaq.analysis.display.plots import plot_curves
 
         return plot_curves(learning_curves(self.summary(), metric), ax)
 
     def save_html(self, path: str | os.PathLike[str]) -> Path:
         """Write a report to ``path`` as one page that needs no other file, and return the path."""
-        from lightning_qdaq.analysis.page import render_page
+        from lightning_qdaq.analysis.display.page import render_page
 
         return write_file(path, render_page(self))
 

@@ -8,13 +8,13 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, overload
 
+from lightning_qdaq.analysis.display.ranking_table import Ranking, make_table
+from lightning_qdaq.analysis.display.table_style import Bold, Digits, Percent, Style
+from lightning_qdaq.analysis.display.tables import Table
 from lightning_qdaq.analysis.labels import count_statuses as count_statuses
 from lightning_qdaq.analysis.ranking import Row
-from lightning_qdaq.analysis.ranking_table import Ranking, make_table
 from lightning_qdaq.analysis.readings import score_name as score_name
 from lightning_qdaq.analysis.records import csv_text, data_frame, row_columns, write_file
-from lightning_qdaq.analysis.table_style import Bold, Digits, Percent, Style
-from lightning_qdaq.analysis.tables import Table
 
 if TYPE_CHECKING:
     import pandas

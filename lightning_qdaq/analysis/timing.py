@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
-from lightning_qdaq.analysis.tables import Table
+from lightning_qdaq.analysis.display.tables import Table
 from lightning_qdaq.outcomes import TrialResult
 from lightning_qdaq.text import counted, show_duration, show_slot
 

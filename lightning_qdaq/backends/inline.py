@@ -15,11 +15,11 @@ from typing import Any, TextIO
 from lightning_qdaq.backends.base import Lane, Listener, Runner, Wish
 from lightning_qdaq.backends.lanes import Lanes
 from lightning_qdaq.backends.local import MachineBackend
+from lightning_qdaq.command.command import Command
 from lightning_qdaq.devices.numbering import cuda_index, current_gpu
 from lightning_qdaq.devices.slots import Slot, parse_slots
 from lightning_qdaq.errors import ArgumentError
 from lightning_qdaq.runtime.attempt import attempt, prepare
-from lightning_qdaq.runtime.command import Command
 from lightning_qdaq.runtime.environment import Place, enter_environment, reserve_port
 from lightning_qdaq.runtime.mask import guarding_mask
 from lightning_qdaq.runtime.messages import Assignment, Rules, Setup

@@ -8,10 +8,10 @@ from pathlib import Path
 
 from lightning_qdaq.backends.base import Backend, Lane, Listener, Runner, Wish, deliver
 from lightning_qdaq.backends.lanes import Lanes, lane_count
+from lightning_qdaq.command.command import Command
 from lightning_qdaq.devices.leases import Claimant, script_name
 from lightning_qdaq.devices.slots import Slot, find_slots
 from lightning_qdaq.process.pool import SupervisorPool, start_method
-from lightning_qdaq.runtime.command import Command
 from lightning_qdaq.runtime.messages import Assignment, Recorded, Setup, Stop
 from lightning_qdaq.runtime.roles import Role
 from lightning_qdaq.store.events import Outcome, PeakMemory

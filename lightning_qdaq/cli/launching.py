@@ -12,9 +12,9 @@ from typing import Any
 
 from lightning_qdaq.analysis.failures import by_cause, headline
 from lightning_qdaq.analysis.summary import SHOWN_ROWS, ranking_table
+from lightning_qdaq.command.command import Command
 from lightning_qdaq.console.messages import failed_trials
 from lightning_qdaq.options import Options
-from lightning_qdaq.runtime.command import Command
 from lightning_qdaq.sweep.execution import execute
 from lightning_qdaq.sweep.plan import Plan, make_plan
 from lightning_qdaq.text import counted, printable, show_duration

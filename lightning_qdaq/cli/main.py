@@ -27,7 +27,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     previous = signal.signal(signal.SIGTERM, _exit_on_signal)
     try:
         # A command's module is imported only now, so that the others pay nothing for it.
-        command = import_module(f"lightning_qdaq.cli.{options.pop('module')}")
+        command = import_module(f"lightning_qdaq.cli.commands.{options.pop('module')}")
         with plain_warnings():
             status: int = command.execute(**options)
         sys.stdout.flush()

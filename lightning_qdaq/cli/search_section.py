@@ -6,7 +6,7 @@ import math
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
-from lightning_qdaq.analysis.tables import Table
+from lightning_qdaq.analysis.display.tables import Table
 from lightning_qdaq.cli.document import LineError, Node
 
 if TYPE_CHECKING:

@@ -12,9 +12,9 @@ from typing import Any
 from lightning_qdaq.cli.document import LineError, Node, parse, read_text
 from lightning_qdaq.cli.search_section import read_search
 from lightning_qdaq.cli.target import Target
+from lightning_qdaq.command.command import Command
 from lightning_qdaq.errors import ArgumentError
 from lightning_qdaq.options import Options
-from lightning_qdaq.runtime.command import Command
 
 _OPTIONS = [option.name for option in fields(Options) if option.name not in ("fn", "search")]
 _OF_COMMAND = ("env", "scrape", "metrics_file", "labels", "per_rank")

@@ -10,9 +10,9 @@ from contextlib import closing, contextmanager, nullcontext, suppress
 from dataclasses import replace
 from typing import Any
 
+from lightning_qdaq.command.command import Command
 from lightning_qdaq.errors import TrialFailure
 from lightning_qdaq.runtime import diagnosis
-from lightning_qdaq.runtime.command import Command
 from lightning_qdaq.runtime.session import Context, Session
 from lightning_qdaq.runtime.watching import FunctionWatch
 from lightning_qdaq.store.events import Outcome

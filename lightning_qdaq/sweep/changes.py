@@ -8,8 +8,8 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 
+from lightning_qdaq.command.command import Command
 from lightning_qdaq.errors import FolderError, warn
-from lightning_qdaq.runtime.command import Command
 from lightning_qdaq.runtime.watching import LOADED
 from lightning_qdaq.snapshot import digests, sources, usage
 from lightning_qdaq.snapshot.fingerprint import command_prints

@@ -14,12 +14,12 @@ from tempfile import TemporaryDirectory
 from lightning_qdaq.analysis.loading import results_of
 from lightning_qdaq.analysis.results import SweepResults
 from lightning_qdaq.backends.registry import review_jobs
+from lightning_qdaq.command.command import Command
 from lightning_qdaq.console import messages
 from lightning_qdaq.console.live_view import LiveView
 from lightning_qdaq.console.screens import Screen, choose_screen
 from lightning_qdaq.errors import FolderError, QdaqError, SweepError, warn
 from lightning_qdaq.process.limits import explaining_limits
-from lightning_qdaq.runtime.command import Command
 from lightning_qdaq.runtime.environment import SUPERVISOR_VARIABLE
 from lightning_qdaq.runtime.messages import Rules, Setup
 from lightning_qdaq.snapshot.bundle import Bundle, bundle

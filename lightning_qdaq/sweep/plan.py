@@ -9,10 +9,10 @@ from typing import Any
 
 from lightning_qdaq.backends.base import Backend
 from lightning_qdaq.backends.registry import find_backend
+from lightning_qdaq.command.command import Command
 from lightning_qdaq.errors import ArgumentError
 from lightning_qdaq.options import Options
 from lightning_qdaq.outcomes import Mode
-from lightning_qdaq.runtime.command import Command
 from lightning_qdaq.runtime.roles import Role
 from lightning_qdaq.sweep import space
 from lightning_qdaq.sweep.candidates import Candidate, check_over, find_baseline, group

@@ -3,7 +3,7 @@ import re
 import pytest
 from hypothesis import given, strategies as st
 
-from lightning_qdaq.analysis.tables import Table
+from lightning_qdaq.analysis.display.tables import Table
 from tests.analysis.markup import Page
 
 texts = st.text(st.sampled_from("\\{}$&#^_~%<>|*[]`'\"!-=\n\r\x1b\x07\u202e aé1"), max_size=12)

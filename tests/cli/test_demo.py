@@ -3,7 +3,7 @@ from pathlib import Path
 import pytest
 
 from lightning_qdaq import load_results
-from lightning_qdaq.cli import demo
+from lightning_qdaq.cli.commands import demo
 from lightning_qdaq.cli.main import main
 
 

@@ -53,7 +53,7 @@ def test_status_shows_another_metric(qdaq, folder):
 
 
 def test_a_long_list_of_trials_keeps_the_failed_ones(qdaq, folder, monkeypatch):
-    monkeypatch.setattr("lightning_qdaq.cli.status.SHOWN_ROWS", 2)
+    monkeypatch.setattr("lightning_qdaq.cli.commands.status.SHOWN_ROWS", 2)
     trials = qdaq("status", folder).out.split("\n\n")[1]
     assert "good" not in trials
     assert "2 of 4 trials" in trials

@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from lightning_qdaq import DeviceQueue, load_results
-from lightning_qdaq.cli import steer
+from lightning_qdaq.cli.commands import steer
 from lightning_qdaq.cli.main import main
 from lightning_qdaq.console.screens import Screen
 from lightning_qdaq.store import requests

@@ -8,7 +8,7 @@ import zipfile
 import pytest
 
 from lightning_qdaq import DataError
-from lightning_qdaq.datamodules import archive
+from lightning_qdaq.datamodules.files import archive
 from tests.datamodules.files import Sample, make_official, opened, packed, zipped
 
 

@@ -8,8 +8,8 @@ import psutil
 import pytest
 
 from lightning_qdaq import DataError
-from lightning_qdaq.datamodules import forms
-from lightning_qdaq.datamodules.cache import cache_folder
+from lightning_qdaq.datamodules.files import forms
+from lightning_qdaq.datamodules.files.cache import cache_folder
 from tests.datamodules.files import Sample, opened, same
 from tests.processes import Call
 

@@ -5,7 +5,7 @@ import threading
 import pytest
 
 from lightning_qdaq import CIFARDataModule, DataError
-from lightning_qdaq.datamodules import archive, download
+from lightning_qdaq.datamodules.files import archive, download
 from tests.datamodules.files import Sample, make_official, opened, packed
 from tests.processes import Call, wait_until
 

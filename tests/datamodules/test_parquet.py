@@ -7,9 +7,9 @@ import numpy as np
 import pytest
 
 from lightning_qdaq import DataError
-from lightning_qdaq.datamodules import archive
 from lightning_qdaq.datamodules.catalog import CIFAR10, CIFAR100
-from lightning_qdaq.datamodules.parquet import read_parquet
+from lightning_qdaq.datamodules.files import archive
+from lightning_qdaq.datamodules.files.parquet import read_parquet
 from tests.datamodules.files import Sample, opened
 
 arrow, parquet = pytest.importorskip("pyarrow"), pytest.importorskip("pyarrow.parquet")

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 from lightning_qdaq import DataError
-from lightning_qdaq.datamodules import readers
 from lightning_qdaq.datamodules.catalog import CIFAR10
+from lightning_qdaq.datamodules.files import readers
 from tests.datamodules.files import make_official, opened
 
 PIXELS = np.zeros((2, 3072), np.uint8)

@@ -4,8 +4,8 @@ import shutil
 import pytest
 
 from lightning_qdaq import DataError
-from lightning_qdaq.datamodules import search
 from lightning_qdaq.datamodules.catalog import CIFAR10, CIFAR100
+from lightning_qdaq.datamodules.files import search
 from tests.datamodules.files import Sample, opened, packed, zipped
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning")

@@ -4,7 +4,7 @@ import torch
 from torch import nn
 
 from lightning_qdaq import CIFARDataModule
-from lightning_qdaq.datamodules.cache import cache_folder
+from lightning_qdaq.datamodules.files.cache import cache_folder
 from lightning_qdaq.datamodules.synthetic import synthetic_images
 from tests.datamodules.files import joined, synthetic
 

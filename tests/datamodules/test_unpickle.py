@@ -9,8 +9,8 @@ from hypothesis import given, strategies as st
 
 from lightning_qdaq import DataError
 from lightning_qdaq.datamodules.catalog import CIFAR10
-from lightning_qdaq.datamodules.readers import File, decode
-from lightning_qdaq.datamodules.unpickle import load_record
+from lightning_qdaq.datamodules.files.readers import File, decode
+from lightning_qdaq.datamodules.files.unpickle import load_record
 from tests.datamodules.files import opened
 
 

@@ -9,7 +9,7 @@ import pytest
 import torch
 
 from lightning_qdaq import DeviceQueue, MeanAccumulator, TrialResult
-from lightning_qdaq.cli import doctor
+from lightning_qdaq.cli.commands import doctor
 from lightning_qdaq.doctor import examination, machine
 from lightning_qdaq.doctor.findings import NAMES
 from lightning_qdaq.process.group import Group
@@ -28,7 +28,8 @@ find = importlib.metadata.Distribution.from_name
 importlib.metadata.Distribution.from_name = lambda name: find(name + "-absent" * (name in ABSENT))
 
 import lightning, torch._dynamo, torchvision  # Once, for the sweeps to fork and the tests to use.
-from lightning_qdaq.cli import doctor, main
+from lightning_qdaq.cli import main
+from lightning_qdaq.cli.commands import doctor
 
 doctor.examine = functools.partial(doctor.examine, seconds={PATIENT})
 with open("doctor.json", "w") as file, contextlib.redirect_stdout(file):

@@ -17,7 +17,7 @@ from pathlib import Path
 import pytest
 
 from lightning_qdaq import load_results
-from lightning_qdaq.cli import steer
+from lightning_qdaq.cli.commands import steer
 from lightning_qdaq.options import Options
 from lightning_qdaq.store.folder import read_state
 from lightning_qdaq.store.ownership import has_launcher

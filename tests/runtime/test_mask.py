@@ -11,10 +11,10 @@ from unittest import mock
 import pytest
 
 from lightning_qdaq import Command, start
+from lightning_qdaq.command.mask_watch import watching_program
 from lightning_qdaq.devices.masks import MASK
 from lightning_qdaq.errors import TrialFailure
 from lightning_qdaq.runtime import mask
-from lightning_qdaq.runtime.mask_watch import watching_program
 from tests.fake_nvml import uuid
 from tests.processes import Call, in_process
 from tests.sweeping import TERMINAL, sweep

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from lightning_qdaq.runtime.command import Command
+from lightning_qdaq.command.command import Command
 from lightning_qdaq.store.events import Proposal
 from lightning_qdaq.store.folder import SweepFolder
 from lightning_qdaq.store.identity import decode, encode_params

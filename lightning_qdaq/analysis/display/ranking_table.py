@@ -7,10 +7,10 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from lightning_qdaq.analysis.comparison import Comparison
+from lightning_qdaq.analysis.display.table_style import Bold, Style, check_names, check_style
+from lightning_qdaq.analysis.display.tables import Table
 from lightning_qdaq.analysis.labels import count_statuses, some
 from lightning_qdaq.analysis.ranking import Row
-from lightning_qdaq.analysis.table_style import Bold, Style, check_names, check_style
-from lightning_qdaq.analysis.tables import Table
 from lightning_qdaq.analysis.values import (
     ABSENT,
     number_style,

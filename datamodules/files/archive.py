@@ -16,8 +16,8 @@ from pathlib import Path, PureWindowsPath
 from typing import IO, Any
 
 from lightning_qdaq.datamodules.catalog import PublishedSpec, mentioned_in
+from lightning_qdaq.datamodules.files.readers import File, decode
 from lightning_qdaq.datamodules.images import StoredImages
-from lightning_qdaq.datamodules.readers import File, decode
 from lightning_qdaq.errors import DataError
 
 SUFFIXES = (".tar.gz", ".tgz", ".tar", ".zip", ".tar.bz2", ".tar.xz")

@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 
-from lightning_qdaq.runtime.command_line import as_text
+from lightning_qdaq.command.command_line import as_text
 
 _PLAIN_WORD = re.compile(r"(?!(?i:true|false|null|inf|nan)$)[A-Za-z][A-Za-z0-9_./-]*")
 _PLAIN_PATH = re.compile(r"[A-Za-z0-9_./+%@:|?*$ -]+")

@@ -11,13 +11,14 @@ from typing import TYPE_CHECKING, Any
 import jinja2
 
 from lightning_qdaq import __version__
-from lightning_qdaq.analysis import charts, failures, timing, verdict_charts
+from lightning_qdaq.analysis import failures, timing
 from lightning_qdaq.analysis.curves import COLOURS, GREY, colour_of, curve_metrics, learning_curves
+from lightning_qdaq.analysis.display import charts, verdict_charts
+from lightning_qdaq.analysis.display.ranking_table import make_table
+from lightning_qdaq.analysis.display.table_style import Style
+from lightning_qdaq.analysis.display.tables import Table
 from lightning_qdaq.analysis.labels import count_statuses, row_labels, row_names
-from lightning_qdaq.analysis.ranking_table import make_table
 from lightning_qdaq.analysis.summary import Summary
-from lightning_qdaq.analysis.table_style import Style
-from lightning_qdaq.analysis.tables import Table
 from lightning_qdaq.analysis.values import parameter_columns, shorten
 from lightning_qdaq.text import counted, printable, show_duration
 
@@ -118,7 +119,7 @@ def _environment() -> jinja2.Environment:
         return printable(str(value), keep="\n\t")
 
     environment = jinja2.Environment(
-        loader=jinja2.PackageLoader("lightning_qdaq.analysis", "."),
+        loader=jinja2.PackageLoader("lightning_qdaq.analysis.display", "."),
         autoescape=True,
         finalize=finalize,
         undefined=jinja2.StrictUndefined,

@@ -7,15 +7,15 @@ import shlex
 from pathlib import Path
 from typing import Any
 
+from lightning_qdaq.analysis.display.tables import Table
 from lightning_qdaq.analysis.summary import SHOWN_ROWS
-from lightning_qdaq.analysis.tables import Table
 from lightning_qdaq.cli.detaching import detach
 from lightning_qdaq.cli.launching import check_options, seen_from, sweep_and_show
 from lightning_qdaq.cli.placement import placement
 from lightning_qdaq.cli.sweep_file import read_sweep_file
 from lightning_qdaq.cli.target import Target
+from lightning_qdaq.command.command import Command
 from lightning_qdaq.errors import ArgumentError
-from lightning_qdaq.runtime.command import Command
 from lightning_qdaq.store.folder import create_folder
 from lightning_qdaq.sweep.plan import Plan
 from lightning_qdaq.text import counted, printable

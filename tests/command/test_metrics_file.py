@@ -3,8 +3,8 @@ from pathlib import Path
 import pytest
 
 from lightning_qdaq import Command
+from lightning_qdaq.command.metrics_file import read_metrics
 from lightning_qdaq.errors import TrialFailure
-from lightning_qdaq.runtime.metrics_file import read_metrics
 from tests.sweeping import statuses, sweep
 
 ROWS = [{"epoch": 0, "acc": 0.5}, {"epoch": 1, "acc": 0.75}]

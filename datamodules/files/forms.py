@@ -6,10 +6,10 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from lightning_qdaq.datamodules import archive, folders, parquet
 from lightning_qdaq.datamodules.catalog import Layout, PublishedSpec
+from lightning_qdaq.datamodules.files import archive, folders, parquet
+from lightning_qdaq.datamodules.files.readers import File, decode
 from lightning_qdaq.datamodules.images import StoredImages
-from lightning_qdaq.datamodules.readers import File, decode
 
 _REMEDY = "Replace the file, or delete it and pass download=True."
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from lightning_qdaq.analysis.tables import Table
+from lightning_qdaq.analysis.display.tables import Table
 from lightning_qdaq.devices.status import GpuStatus, gpu_status
 from lightning_qdaq.devices.unmanaged import unmanaged_notice
 

@@ -8,7 +8,6 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from lightning_qdaq.datamodules import archive, folders, forms, parquet
 from lightning_qdaq.datamodules.catalog import (
     OFFICIAL_TEST,
     OFFICIAL_TRAIN,
@@ -16,7 +15,8 @@ from lightning_qdaq.datamodules.catalog import (
     match,
     mentioned_in,
 )
-from lightning_qdaq.datamodules.forms import Form
+from lightning_qdaq.datamodules.files import archive, folders, forms, parquet
+from lightning_qdaq.datamodules.files.forms import Form
 from lightning_qdaq.errors import DataError
 
 _HUGGING_FACE_FOLDER = "plain_text"

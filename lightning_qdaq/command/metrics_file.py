@@ -11,8 +11,8 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
+from lightning_qdaq.command.scraping import Row, parse_number
 from lightning_qdaq.errors import TrialFailure
-from lightning_qdaq.runtime.scraping import Row, parse_number
 
 MAX_BYTES = 64_000_000
 _SPACE = re.compile(r"\s*")

@@ -11,8 +11,8 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from itertools import groupby
 
-from lightning_qdaq.analysis.axes import Axis, category_axis, number_axis
 from lightning_qdaq.analysis.curves import GREY, Curves, colour_of, spans_decades
+from lightning_qdaq.analysis.display.axes import Axis, category_axis, number_axis
 from lightning_qdaq.analysis.labels import row_labels
 from lightning_qdaq.analysis.summary import Summary
 from lightning_qdaq.analysis.timing import Stay, call_limits, place_names

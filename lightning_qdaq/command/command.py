@@ -11,11 +11,11 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from itertools import pairwise
 from pathlib import Path
 
+from lightning_qdaq.command import command_line, overrides
+from lightning_qdaq.command.command_line import BUILT_IN, as_text, fields, fill
+from lightning_qdaq.command.program_run import Invocation, run_program
+from lightning_qdaq.command.scraping import compile_patterns
 from lightning_qdaq.errors import ArgumentError, TrialFailure, warn
-from lightning_qdaq.runtime import command_line, overrides
-from lightning_qdaq.runtime.command_line import BUILT_IN, as_text, fields, fill
-from lightning_qdaq.runtime.program_run import Invocation, run_program
-from lightning_qdaq.runtime.scraping import compile_patterns
 from lightning_qdaq.runtime.session import current_session
 from lightning_qdaq.system.channel import private_folder
 from lightning_qdaq.trial import Trial

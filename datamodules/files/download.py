@@ -15,8 +15,8 @@ from typing import NoReturn
 from filelock import FileLock
 from tqdm.auto import tqdm
 
-from lightning_qdaq.datamodules import archive
 from lightning_qdaq.datamodules.catalog import PublishedSpec
+from lightning_qdaq.datamodules.files import archive
 from lightning_qdaq.errors import DataError
 from lightning_qdaq.system.files import replacing
 

@@ -5,7 +5,7 @@ import pytest
 from hypothesis import example, given, strategies as st
 
 from lightning_qdaq import Command
-from lightning_qdaq.runtime.overrides import override
+from lightning_qdaq.command.overrides import override
 from tests.sweeping import sweep
 
 parser = pytest.importorskip("hydra.core.override_parser.overrides_parser").OverridesParser.create()

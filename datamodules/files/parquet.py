@@ -12,12 +12,12 @@ from typing import Any
 
 import numpy as np
 
-from lightning_qdaq.datamodules import archive
 from lightning_qdaq.datamodules.catalog import IMAGE_BYTES, SHAPE, PublishedSpec, mentioned_in
-from lightning_qdaq.datamodules.folders import decode_image, natural
+from lightning_qdaq.datamodules.files import archive
+from lightning_qdaq.datamodules.files.folders import decode_image, natural
+from lightning_qdaq.datamodules.files.readers import File, checked_labels
 from lightning_qdaq.datamodules.images import Integers, Pixels, StoredImages
 from lightning_qdaq.datamodules.order import official_rows
-from lightning_qdaq.datamodules.readers import File, checked_labels
 from lightning_qdaq.errors import DataError
 
 SUFFIX = ".parquet"

@@ -15,12 +15,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from lightning_qdaq.command.command_line import as_text
+from lightning_qdaq.command.mask_watch import watching_program
+from lightning_qdaq.command.program_results import PrintedResults, SavedResults
 from lightning_qdaq.errors import Pruned, TrialFailure
 from lightning_qdaq.runtime import diagnosis
-from lightning_qdaq.runtime.command_line import as_text
-from lightning_qdaq.runtime.mask_watch import watching_program
 from lightning_qdaq.runtime.program import Relay
-from lightning_qdaq.runtime.program_results import PrintedResults, SavedResults
 from lightning_qdaq.runtime.session import Session
 from lightning_qdaq.runtime.watching import ProgramWatch
 from lightning_qdaq.store import paths

@@ -20,7 +20,7 @@ import numpy as np
 from filelock import FileLock
 
 from lightning_qdaq.datamodules.catalog import IMAGE_BYTES, SHAPE
-from lightning_qdaq.datamodules.forms import Form
+from lightning_qdaq.datamodules.files.forms import Form
 from lightning_qdaq.datamodules.images import StoredImages
 from lightning_qdaq.system.files import replacing
 

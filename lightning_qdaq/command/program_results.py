@@ -12,9 +12,9 @@ from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import IO, NamedTuple
 
+from lightning_qdaq.command.metrics_file import MAX_BYTES, read_metrics
+from lightning_qdaq.command.scraping import POSITIONS, Row, Scraper
 from lightning_qdaq.errors import Pruned, TrialFailure
-from lightning_qdaq.runtime.metrics_file import MAX_BYTES, read_metrics
-from lightning_qdaq.runtime.scraping import POSITIONS, Row, Scraper
 from lightning_qdaq.runtime.session import Session
 from lightning_qdaq.snapshot.digests import digest
 from lightning_qdaq.store.events import Doubt, Resumed

@@ -21,8 +21,8 @@ from lightning_qdaq.datamodules.catalog import (
     PublishedSpec,
     PythonLayout,
 )
+from lightning_qdaq.datamodules.files.unpickle import load_record, text
 from lightning_qdaq.datamodules.images import Integers, Pixels, StoredImages
-from lightning_qdaq.datamodules.unpickle import load_record, text
 from lightning_qdaq.errors import DataError
 
 

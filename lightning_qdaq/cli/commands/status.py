@@ -12,12 +12,12 @@ from contextlib import suppress
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
+from lightning_qdaq.analysis.display.tables import Table
 from lightning_qdaq.analysis.failures import by_cause, headline
 from lightning_qdaq.analysis.loading import load_results
 from lightning_qdaq.analysis.records import json_data
 from lightning_qdaq.analysis.results import SweepResults
 from lightning_qdaq.analysis.summary import SHOWN_ROWS, count_statuses, ranking_table, score_name
-from lightning_qdaq.analysis.tables import Table
 from lightning_qdaq.analysis.values import ABSENT, parameter_columns, show_bytes, show_mean, varied
 from lightning_qdaq.console.screens import Screen, Terminal
 from lightning_qdaq.outcomes import Mode, TrialResult

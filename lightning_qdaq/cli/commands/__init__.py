@@ -1,0 +1,1 @@
+"""The subcommands of ``qdaq``, one module each."""

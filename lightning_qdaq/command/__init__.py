@@ -1,0 +1,1 @@
+"""An existing program as the trial: its command line, its process and its results."""
