@@ -6,9 +6,10 @@ import inspect
 import math
 import numbers
 import os
-from collections.abc import Sequence
+from collections.abc import Collection, Iterable, Sequence
 
 from lightning_qdaq.errors import ArgumentError
+from lightning_qdaq.text import printable
 
 
 def whole_number(name: str, value: object, least: int) -> int:
@@ -44,6 +45,36 @@ def flag(name: str, value: object) -> None:
 def metric_name(name: str, value: object) -> None:
     if not isinstance(value, str) or not value:
         raise ArgumentError(f"{name} must be a metric's name, not {value!r}.")
+
+
+def parameter_names(name: str, value: object) -> list[str]:
+    """Return the names in an option that takes none, one or several."""
+    if value is None:
+        return []
+    names = [value] if isinstance(value, str) else value
+    if not isinstance(names, list | tuple) or not all(isinstance(each, str) for each in names):
+        raise ArgumentError(
+            f"{name} must be a parameter's name, or a list of names, not {value!r}."
+        )
+    return list(dict.fromkeys(names))
+
+
+def known_parameters(name: str, names: Iterable[str], known: Collection[str]) -> None:
+    for each in names:
+        if each not in known:
+            listed = printable(", ".join(known)) or "none"
+            raise ArgumentError(
+                f"{name} names {each!r}, which is no parameter. They are: {listed}."
+            )
+
+
+def apart(by: Iterable[str], over: Collection[str]) -> None:
+    for name in by:
+        if name in over:
+            raise ArgumentError(
+                f"{name!r} is in both by and over. by ranks each of its values apart, and over "
+                "takes the mean over them: keep it in one."
+            )
 
 
 def folder(name: str, value: object) -> None:

@@ -69,6 +69,11 @@ class Options:
     over: str | Sequence[str] | None = _option(
         None, "Parameters, such as a fold, over whose values a seed's score is the mean."
     )
+    by: str | Sequence[str] | None = _option(
+        None,
+        "Parameters, such as a method and a data set. Each combination of their values is a group "
+        "with a ranking, a race and a winner of its own.",
+    )
     race: bool = _option(
         False, "Give a configuration no more seeds once it is clearly behind.", checks.flag
     )

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import math
 import statistics
 from collections.abc import Callable, Collection, Mapping, Sequence
@@ -12,6 +13,7 @@ from lightning_qdaq.errors import ArgumentError, FolderError
 from lightning_qdaq.outcomes import Mode, TrialResult
 from lightning_qdaq.store.history import monitored
 from lightning_qdaq.store.identity import decode, encode, encode_params
+from lightning_qdaq.text import show_params, show_value
 
 try:
     import optuna
@@ -42,6 +44,10 @@ class OptunaSearch:
     ``monitor``, as steps 0, 1, 2 and so on, and may end the trial there.
     The sweep's folder records the proposals, so a search resumes without a storage of Optuna's.
 
+    Under ``by`` each group has a study of its own and ``n_trials`` proposals. A space's function
+    finds the group's values in ``trial.user_attrs``. A given ``study`` is then only their model:
+    they get copies of its sampler and pruner, and are kept in its storage.
+
     Args:
         space: Parameter names to Optuna distributions, or a function that takes an Optuna trial,
             draws from it with its ``suggest_`` methods, and returns the parameters.
@@ -50,6 +56,7 @@ class OptunaSearch:
 
     Attributes:
         study: The study; without one given, ``None`` until a sweep has begun.
+        groups: Under ``by``, each group's search, by a name such as ``"dataset=cifar-10"``.
 
     Example:
         >>> from optuna.distributions import FloatDistribution
@@ -71,6 +78,9 @@ class OptunaSearch:
         self.space = space if callable(space) else dict(space)
         self.n_trials = checks.whole_number("n_trials", n_trials, 1)
         self.study = self._given = study
+        self.groups: dict[str, OptunaSearch] = {}
+        self._group_params: dict[str, Any] = {}
+        self._model: optuna.Study | None = None
 
     @property
     def names(self) -> Collection[str] | None:
@@ -84,7 +94,16 @@ class OptunaSearch:
                 f"is {mode!r}. Create it with direction={_DIRECTIONS[mode]!r}, or change mode."
             )
 
+    def for_group(self, params: Mapping[str, Any]) -> OptunaSearch:
+        search = OptunaSearch(self.space, self.n_trials)
+        search._group_params = dict(params)
+        search._model = self._given
+        self.groups[show_params(params)] = search
+        return search
+
     def begin(self, mode: Mode, monitor: str | None, *, default_pruner: bool) -> None:
+        if self._model is not None:
+            self._given = _study_like(self._model, show_params(self._group_params))
         pruner = None if default_pruner else optuna.pruners.NopPruner()
         self.study = self._study = self._given or optuna.create_study(
             direction=_DIRECTIONS[mode], pruner=pruner
@@ -98,6 +117,7 @@ class OptunaSearch:
         try:
             if callable(self.space):
                 replay = _Replay(drawn, len(self._study.get_trials(deepcopy=False)))
+                self._name_group(replay)
                 params = _checked(self.space(replay))  # type: ignore[arg-type]
                 own, distributions = replay.drawn()
             else:
@@ -130,6 +150,7 @@ class OptunaSearch:
     def ask(self, key: str) -> tuple[dict[str, Any], dict[str, Any]]:
         trial = self._live[key] = self._study.ask(None if callable(self.space) else self.space)
         trial.set_user_attr(_KEY, key)
+        self._name_group(trial)
         if callable(self.space):
             params = _checked(self.space(trial))
             return trial.params, params
@@ -156,6 +177,12 @@ class OptunaSearch:
         if len(scores) == len(trials) and not math.isnan(sum(scores)):
             value, state = statistics.fmean(scores), TrialState.COMPLETE
         self._end(key, value, state)
+
+    def _name_group(self, trial: optuna.trial.BaseTrial) -> None:
+        for name, value in self._group_params.items():
+            # A storage holds only JSON.
+            is_plain = value is None or isinstance(value, bool | int | float | str)
+            trial.set_user_attr(name, value if is_plain else show_value(value))
 
     def _end(self, key: str, value: float | None, state: TrialState) -> None:
         try:
@@ -187,6 +214,18 @@ class _Replay(optuna.trial.FixedTrial):
     def drawn(self) -> tuple[dict[str, Any], dict[str, BaseDistribution]]:
         chosen = {name: _original(d, self._shown[name]) for name, d in self._choices.items()}
         return self.params | chosen, self.distributions | self._choices
+
+
+def _study_like(model: optuna.Study, group: str) -> optuna.Study:
+    """Return a group's study, which has the storage and the settings of ``model``."""
+    return optuna.create_study(
+        storage=model._storage,  # noqa: SLF001
+        sampler=copy.deepcopy(model.sampler),
+        pruner=copy.deepcopy(model.pruner),
+        study_name=f"{model.study_name} {group}",
+        direction=model.direction,
+        load_if_exists=True,
+    )
 
 
 def _is_shown(step: int) -> bool:

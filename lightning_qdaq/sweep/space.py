@@ -44,7 +44,7 @@ class TrialSpec:
     settings: Mapping[str, str] | None = None
 
     def confirming(self, seed: int) -> TrialSpec:
-        """The trial that confirms this one's configuration on ``seed``."""
+        """Return the trial that confirms this one's configuration on ``seed``."""
         name = f"{self.name.rpartition('seed=')[0]}seed={seed}"
         key = trial_id(encode_params(self.params), seed)
         return replace(self, id=key, name=name, seed=seed, confirms=True)
@@ -62,6 +62,9 @@ class Search(Protocol):
 
     def check(self, mode: Mode) -> None:
         """Refuse to rank by ``mode`` if the search ranks the other way."""
+
+    def for_group(self, params: Mapping[str, Any]) -> Search:
+        """Return a search of its own for the group that has these values of ``by``."""
 
     def begin(self, mode: Mode, monitor: str | None, *, default_pruner: bool) -> None:
         """Called once per sweep, before anything below.
@@ -88,10 +91,11 @@ class Search(Protocol):
 def make_trials(
     params: Mapping[str, Any], seeds: Sequence[int], shown: Collection[str]
 ) -> list[TrialSpec]:
-    """One configuration's trials, named after the parameters in ``shown``."""
+    """Return one configuration's trials, named after the parameters in ``shown``."""
     encoded = encode_params(params)
     own = without_numpy(dict(params))
-    config, label = config_id(encoded), show_params({k: v for k, v in own.items() if k in shown})
+    config = config_id(encoded)
+    label = show_params({name: value for name, value in own.items() if name in shown})
     return [
         TrialSpec(trial_id(encoded, seed), config, f"{label} seed={seed}".lstrip(), own, seed)
         for seed in seeds
@@ -99,40 +103,45 @@ def make_trials(
 
 
 def expand(grid: object, configs: object, seeds: Sequence[int]) -> list[TrialSpec]:
-    """Each of ``configs`` with each combination of each grid, and that with each seed."""
+    """Return a trial for each of ``configs``, each combination of each grid, and each seed."""
     grids, bases = _grids(grid), _configs(configs)
-    names = {name for axes in grids for name in axes}
-    if both := [name for base in bases for name in base if name in names]:
-        raise ArgumentError(f"{both[0]!r} is in both grid and configs. Keep it in one of them.")
+    in_grids = set(names_of(grids))
+    for name in names_of(bases):
+        if name in in_grids:
+            raise ArgumentError(f"{name!r} is in both grid and configs. Keep it in one of them.")
     check_size(len(bases) * sum(map(_size, grids)) * len(seeds))
-    shown = {name for axes in grids for name, values in axes.items() if len(values) > 1}
-    shown |= varying(bases) | varying([next(_combinations(axes)) for axes in grids])
-    shown = shown or {*names, *bases[0]}
+
+    shown = _telling_names(grids, bases)
     trials: dict[str, TrialSpec] = {}
     for base, axes in itertools.product(bases, grids):
         for values in _combinations(axes):
             for trial in make_trials(base | values, seeds, shown):
-                if trials.setdefault(trial.id, trial) is not trial:
+                if trial.id in trials:
                     twice = show_params(trial.params) or "with no parameters"
                     raise ArgumentError(
                         f"The trial {twice} is given twice. To repeat it, add seeds."
                     )
+                trials[trial.id] = trial
     return list(trials.values())
 
 
-def beside_search(grid: object, over: Collection[str]) -> list[dict[str, Any]]:
-    """What a grid adds to every proposal of a search: constants, with each value of ``over``."""
+def beside_search(grid: object, may_vary: Collection[str]) -> list[dict[str, Any]]:
+    """Return what a grid adds to the proposals of a search.
+
+    That is its constants, once for each combination of the parameters in ``may_vary``.
+    """
     axes, *others = _grids(grid)
     if others:
         raise ArgumentError(
             "Beside a search, grid cannot be a list of grids. For conditions, give the search a "
             "function as its space."
         )
-    if varied := [name for name, values in axes.items() if len(values) > 1 and name not in over]:
-        raise ArgumentError(
-            f"Beside a search, grid can hold only constants. Move {varied[0]!r} to its space, or "
-            "name it in over."
-        )
+    for name, values in axes.items():
+        if len(values) > 1 and name not in may_vary:
+            raise ArgumentError(
+                f"Beside a search, grid can hold only constants. Move {name!r} to its space, or "
+                "name it in over or by."
+            )
     return [trial.params for trial in expand(axes, None, [0])]
 
 
@@ -141,10 +150,19 @@ def check_size(count: int) -> None:
         raise ArgumentError(f"This sweep has {count:,} trials, and the limit is {MAX_TRIALS:,}.")
 
 
+def names_of(configs: Iterable[Mapping[str, Any]]) -> list[str]:
+    """Return the parameters that any of ``configs`` has, in the order first seen."""
+    return list(dict.fromkeys(name for params in configs for name in params))
+
+
 def varying(configs: Sequence[Mapping[str, Any]]) -> set[str]:
-    """The parameters that not all of ``configs`` have, or not with one value."""
-    first, *others = ({k: canonical(v) for k, v in encode_params(c).items()} for c in configs)
-    return {name for other in others for name, _ in first.items() ^ other.items()}
+    """Return the parameters that not all of ``configs`` have, or not with one value."""
+
+    def pairs(params: Mapping[str, Any]) -> set[tuple[str, str]]:
+        return {(name, canonical(value)) for name, value in encode_params(params).items()}
+
+    first = pairs(configs[0])
+    return {name for params in configs[1:] for name, _ in first ^ pairs(params)}
 
 
 def check_seeds(seeds: object) -> list[int]:
@@ -163,6 +181,16 @@ def check_seeds(seeds: object) -> list[int]:
     if len(set(listed)) < len(listed):
         raise ArgumentError("seeds lists a seed twice, which would run the same trial twice.")
     return listed
+
+
+def _telling_names(
+    grids: Sequence[Mapping[str, Sequence[Any]]], bases: Sequence[Mapping[str, Any]]
+) -> set[str]:
+    """Return the parameters that tell the trials apart, or all of them if none does."""
+    names = {name for axes in grids for name, values in axes.items() if len(values) > 1}
+    names |= varying(bases)
+    names |= varying([next(_combinations(axes)) for axes in grids])
+    return names or set(names_of([*grids, bases[0]]))
 
 
 def _grids(grid: object) -> list[dict[str, Sequence[Any]]]:
@@ -211,10 +239,12 @@ def _axis(name: str, values: Any) -> Sequence[Any]:
 def _configs(configs: object) -> list[dict[str, Any]]:
     if configs is None:
         return [{}]
-    is_list = isinstance(configs, Iterable) and not isinstance(configs, str | Mapping)
-    listed: list[Any] = list(configs) if is_list else [None]  # type: ignore[call-overload]
+    expected = "configs must be a list of dicts, such as [{'lr': 0.1}, {'lr': 0.01}]."
+    if not isinstance(configs, Iterable) or isinstance(configs, str | Mapping):
+        raise ArgumentError(expected)
+    listed = list(configs)
     if not all(isinstance(config, Mapping) for config in listed):
-        raise ArgumentError("configs must be a list of dicts, such as [{'lr': 0.1}, {'lr': 0.01}].")
+        raise ArgumentError(expected)
     if not listed:
         raise ArgumentError("configs is empty, so no trial would run.")
     return [{check_name(name): value for name, value in config.items()} for config in listed]

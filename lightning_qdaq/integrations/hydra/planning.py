@@ -10,12 +10,12 @@ from lightning_qdaq.errors import ArgumentError
 from lightning_qdaq.integrations.hydra.jobs import Job
 from lightning_qdaq.options import Options
 from lightning_qdaq.sweep.plan import Plan, make_plan
-from lightning_qdaq.sweep.space import TrialSpec, varying
+from lightning_qdaq.sweep.space import varying
 
 
 def options_of_rows(options: Options) -> list[str]:
     """The options in use that compare rows, and so must know all jobs at once."""
-    names = [name for name in ("race", "prune", "over") if getattr(options, name)]
+    names = [name for name in ("race", "prune", "over", "by") if getattr(options, name)]
     return names + [name for name in ("baseline", "keep") if getattr(options, name) is not None]
 
 
@@ -47,12 +47,7 @@ def plan_batch(
             f"hydra.launcher.baseline={options.baseline!r} is none of the jobs. Add its values to "
             "the overrides."
         )
-
-    def own(planned: tuple[TrialSpec, ...]) -> tuple[TrialSpec, ...]:
-        return tuple(trials[trial.id] for trial in planned)
-
-    candidates = [replace(row, seeds=list(map(own, row.seeds))) for row in plan.candidates]
-    return replace(plan, trials=list(trials.values()), candidates=candidates)
+    return replace(plan.with_trials(trials), trials=list(trials.values()))
 
 
 def remarks(jobs: Mapping[str, Job], asked: int, seed_key: str | None) -> Iterator[str]:
