@@ -6,6 +6,8 @@ import enum
 import os
 from collections.abc import Iterable, Mapping
 
+from lightning_qdaq.redaction import redact_values
+
 
 def printable(text: str, *, keep: str = "") -> str:
     """Spell out control characters, except those in ``keep``, so that no terminal obeys them."""
@@ -28,7 +30,8 @@ def show_value(value: object) -> str:
 
 
 def show_params(params: Mapping[str, object]) -> str:
-    return printable(" ".join(f"{name}={show_value(value)}" for name, value in params.items()))
+    shown = redact_values(params)
+    return printable(" ".join(f"{name}={show_value(value)}" for name, value in shown.items()))
 
 
 def show_slot(slot: Iterable[int | str]) -> str:
