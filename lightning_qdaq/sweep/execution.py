@@ -136,14 +136,14 @@ class _Call:
     def say_how_it_ended(self, results: SweepResults, resume_hint: str) -> None:
         if self.signals:
             self._screen.say(messages.broken_off("Interrupted", results, resume_hint))
-        elif self.scheduler and self.scheduler.is_ending:
+        elif self.scheduler and self.scheduler.was_told_to_stop:
             self._screen.say(messages.broken_off("Stopped", results, resume_hint))
         elif self._plan.options.progress:
             self._screen.say(f"{messages.closing(results)} {self._strategy.savings()}".rstrip())
 
     @property
     def _left(self) -> int:
-        return self.scheduler.left if self.scheduler else self._strategy.remaining
+        return self.scheduler.unfinished_count if self.scheduler else self._strategy.remaining
 
     def _open(self) -> None:
         plan, strategy = self._plan, self._strategy
@@ -161,7 +161,7 @@ class _Call:
             if not plan.backend.is_in_process:
                 self._screen.never_wait()  # Only now: a process with a thread cannot be forked.
             self.scheduler = Scheduler(plan, folder, self._strategy, runner, view, self._clock)
-            self.scheduler.chores += [Steering(self.scheduler), self._cleaning]
+            self.scheduler.periodic_tasks += [Steering(self.scheduler), self._cleaning]
             with self.scheduler.interrupts:
                 self.scheduler.run()
 

@@ -114,6 +114,6 @@ def simulate(runner, grid=None, *, strategy=choose_strategy, **options):
         chosen = strategy(plan, folder)
         view = LiveView(Screen(runner.screen), folder.state, lambda: runner.now, verbose=True)
         runner.scheduler = Scheduler(plan, folder, chosen, runner, view, lambda: runner.now)
-        runner.scheduler.chores.append(Steering(runner.scheduler))
+        runner.scheduler.periodic_tasks.append(Steering(runner.scheduler))
         runner.scheduler.run()
     return load_results("out")

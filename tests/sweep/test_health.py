@@ -132,7 +132,7 @@ def use_at(runner, tick, gpus):
     def on_tick():
         if runner.now == tick:
             runner.lanes = [lane for lane in runner.lanes if lane.slot[0] in gpus]
-            runner.scheduler.use([Slot(gpu) for gpu in gpus])
+            runner.scheduler.set_slots([Slot(gpu) for gpu in gpus])
 
     runner.on_tick = on_tick
 
