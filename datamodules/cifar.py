@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import dataclasses
+import inspect
 import os
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
 
@@ -24,11 +26,16 @@ from lightning_qdaq.datamodules.sampling import RankBatches, Seed, Shard, sample
 from lightning_qdaq.datamodules.selection import Selection
 from lightning_qdaq.datamodules.source import Source
 from lightning_qdaq.datamodules.split import split
+from lightning_qdaq.errors import ArgumentError
 from lightning_qdaq.private.loaders import running_trainer
 from lightning_qdaq.trial import current_trial
 
 # LightningCLI parses by these annotations, and knows no arrays.
 Numbers = list[int] | str | Any
+_Self = TypeVar("_Self", bound="CIFARDataModule")
+
+# The arguments that decide which images are trained on, and which are held out.
+_SPLIT_ARGUMENTS = ("name", "val_size", "train_size", "split_seed")
 
 
 class CIFARDataModule(DataModule):
@@ -75,6 +82,7 @@ class CIFARDataModule(DataModule):
     channels_last = False
     _selection = Selection(None, None)
     _fit_trial: str | None = None
+    _loaded_state: dict[str, Any] | None = None
 
     def __init__(
         self,
@@ -194,14 +202,80 @@ class CIFARDataModule(DataModule):
         return self.test_dataloader()
 
     def state_dict(self) -> dict[str, Any]:
-        """Return the seed in use, so that even a run that nobody seeded resumes exactly."""
-        return {"seed": self._training_seed()}
+        """Return the arguments, and the seed in use, so that even an unseeded run resumes."""
+        transforms = [name for name in ("train_transform", "eval_transform") if getattr(self, name)]
+        return {
+            "seed": self._training_seed(),
+            "arguments": self._plain_arguments(),
+            "transforms": transforms,
+        }
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         """Go on with a checkpoint's seed, unless ``seed`` was given or a trial has its own."""
+        self._loaded_state = state_dict
         # Trials that branch from one shared checkpoint would otherwise all get the same batches.
         if current_trial() is None:
             self._fit_seed = state_dict["seed"]
+
+    @classmethod
+    def load_from_checkpoint(cls: type[_Self], *args: Any, **kwargs: Any) -> _Self:
+        """Return the module that a checkpoint was trained with: its data set, split and recipe.
+
+        It takes the arguments of Lightning's method. Those of the module itself, such as ``root``,
+        replace the checkpoint's. A checkpoint holds no transform, so pass those again.
+        """
+        loaded: _Self = super().load_from_checkpoint(*args, **kwargs)
+        state = loaded._loaded_state or {}
+        if "arguments" not in state:
+            if loaded.hparams or {"name", "val_size", "split_seed"} <= kwargs.keys():
+                return loaded
+            raise ArgumentError(
+                f"The checkpoint does not say which data set and split its {cls.__name__} had. "
+                "Pass name, val_size and split_seed, and any other argument that it was made with."
+            )
+
+        if cls.__init__ is not CIFARDataModule.__init__:  # Only the subclass knows its arguments.
+            loaded._check_split(state["arguments"], except_for=kwargs)
+            return loaded
+        for name in state["transforms"]:
+            if name not in kwargs:
+                raise ArgumentError(
+                    f"The checkpoint's data had a {name}, which it cannot hold. Pass {name}=... "
+                    "again, or None for the recipe."
+                )
+        own_names = inspect.signature(CIFARDataModule.__init__).parameters
+        given = {name: value for name, value in kwargs.items() if name in own_names}
+        module = cls(**(state["arguments"] | given))
+        module.load_state_dict(state)
+        return module
+
+    def _plain_arguments(self) -> dict[str, Any]:
+        """Return the arguments as data that loads with ``weights_only=True``.
+
+        ``mirrors`` is left out, since a URL can hold a password.
+        """
+        recipe = self.recipe
+        labels, indices = self._selection.labels, self._selection.indices
+        names = ("batch_size", "eval_batch_size", "drop_last", "seed", "num_workers")
+        return {
+            **{name: getattr(self, name) for name in (*_SPLIT_ARGUMENTS, *names, "channels_last")},
+            "root": str(self.root),
+            "download": self._source.download,
+            "verify": self._source.verify,
+            "recipe": dataclasses.asdict(recipe) if isinstance(recipe, Recipe) else recipe,
+            "dtype": str(self.dtype),
+            "train_labels": None if labels is None else torch.tensor(labels, dtype=torch.int32),
+            "train_indices": None if indices is None else torch.tensor(indices, dtype=torch.int32),
+        }
+
+    def _check_split(self, saved: dict[str, Any], except_for: Collection[str]) -> None:
+        for name in _SPLIT_ARGUMENTS:
+            if name not in except_for and getattr(self, name) != saved[name]:
+                raise ArgumentError(
+                    f"The checkpoint's data had {name}={saved[name]!r}, but {type(self).__name__} "
+                    f"was made with {getattr(self, name)!r}. Pass its arguments again, or call "
+                    "save_hyperparameters() in its __init__."
+                )
 
     def _training_seed(self) -> int:
         if self.seed is not None:

@@ -5,7 +5,7 @@ import itertools
 import math
 import pickle
 import weakref
-from collections import namedtuple
+from collections import defaultdict, namedtuple
 
 import lightning.pytorch
 import numpy as np
@@ -13,8 +13,10 @@ import pytest
 import torch
 from hypothesis import given, strategies as st
 from torchmetrics import MaxMetric, MetricCollection
+from torchmetrics.wrappers import Running
 
-from lightning_qdaq import ArgumentError, MeanAccumulator, _means, metrics
+from lightning_qdaq import ArgumentError, MeanAccumulator, metrics
+from lightning_qdaq.metrics import means
 from tests.callbacks.sleepers import make_trainer
 from tests.fake_cuda import GPU, Copies, fake_cuda
 from tests.processes import in_process, on_ranks
@@ -47,7 +49,7 @@ def reference(pairs, update_weight=1):
 @pytest.fixture(params=[False, True], ids=["floats", "as on a GPU"])
 def on_device(request, monkeypatch):
     """Also sends CPU tensors down the path of GPU tensors, which are never read in an update."""
-    monkeypatch.setattr(_means, "_stays_on_device", lambda tensor: request.param)
+    monkeypatch.setattr(means, "_stays_on_device", lambda tensor: request.param)
     return request.param
 
 
@@ -68,7 +70,7 @@ def test_it_follows_the_formula(pairs, update_weight):
 def test_it_follows_the_formula_with_values_and_weights_that_stay_tensors(pairs, update_weight):
     mean = MeanAccumulator(update_weight)
     with pytest.MonkeyPatch.context() as monkeypatch:
-        monkeypatch.setattr(_means, "_stays_on_device", lambda tensor: True)
+        monkeypatch.setattr(means, "_stays_on_device", lambda tensor: True)
         for pair in pairs:
             mean.update(*torch.tensor(pair, dtype=torch.float64))
     result = mean.value()
@@ -395,6 +397,87 @@ def test_ranks_that_are_uneven_empty_or_hold_other_keys_merge_by_weight(world_si
         "reduced again": 6,
     }
     assert on_ranks(world_size, run, tmp_path / "store") == [expected] * world_size
+
+
+def test_ranks_never_mix_two_quantities_or_a_share_that_was_loaded(tmp_path):
+    def outcome(mean):
+        try:
+            return mean.compute().item()
+        except ArgumentError as error:
+            return "mixed" if "same order" in str(error) else "share"
+
+    def loaded(state, value):
+        mean = MeanAccumulator()
+        mean.load_state_dict(state)
+        mean.update(value)
+        return outcome(mean)
+
+    def of_rank_zero(state):
+        torch.distributed.broadcast_object_list(states := [state])
+        return states[0]
+
+    def run(rank):
+        seen = {}
+        pair = [filled(0), filled(1)]
+        seen["list"] = outcome(pair[rank])
+        copies = [copy.deepcopy(pair[0]) for _ in range(2)]
+        seen["copies"] = outcome(copies[rank]), outcome(copies[0])
+        by_class = defaultdict(MeanAccumulator)
+        for name in ["cat", "dog"] if rank == 0 else ["dog", "cat"]:
+            by_class[name].update(float(name == "cat"))
+        seen["as they came"] = [outcome(mean) for mean in by_class.values()]
+        seen["sorted"] = [outcome(by_class[name]) for name in sorted(by_class)]
+        named = filled(2, name="loss") if rank == 0 else MeanAccumulator(name="loss")
+        seen["named"] = outcome(named)
+
+        mean = filled(3 * rank)
+        mean.persistent(True)
+        seen["own share"] = loaded(mean.state_dict(), 6)
+        seen["one share"] = loaded(of_rank_zero(mean.state_dict()), 6)
+        mean.reduce()
+        seen["whole"] = loaded(of_rank_zero(mean.state_dict()), 6)
+        return seen
+
+    expected = {
+        "list": "mixed",
+        "copies": ("mixed", 0),
+        "as they came": ["mixed", "mixed"],
+        "sorted": [1, 0],
+        "named": 2,
+        "own share": 15 / 4,
+        "one share": "share",
+        "whole": 15 / 4,
+    }
+    assert on_ranks(2, run, tmp_path / "store") == [expected] * 2
+
+
+def test_running_is_refused():
+    running = Running(MeanAccumulator(), window=2)
+    running.update(1.0)
+    with pytest.raises(ArgumentError, match="RunningMean"):
+        running.compute()
+
+
+@pytest.mark.usefixtures("on_device")
+@pytest.mark.parametrize("kind", [torch.tensor, np.array, list])
+def test_a_weight_for_each_sample_averages_the_first_dimension_away(kind):
+    values = torch.tensor([[1.0, 2.0], [math.nan, 0.0], [3.0, 6.0], [7.0, 0.0]])
+    given = [1, 0, 3, 4]
+    mean = MeanAccumulator()
+    for batch in (slice(0, 3), slice(3, 4)):
+        value = {"rows": values[batch], "numbers": values[batch, 1].tolist()}
+        shown = mean(value, kind(given[batch]))
+    assert shown["rows"].tolist() == [7, 0]
+    assert {key: value.tolist() for key, value in mean.compute().items()} == {
+        "rows": [38 / 8, 20 / 8],
+        "numbers": 20 / 8,
+    }
+
+
+@pytest.mark.parametrize("weight", [[1, -1], [1, math.inf], [1, 2, 3], [[1], [2]], ["a", "b"]])
+def test_bad_weights_for_the_samples_are_refused(weight):
+    with pytest.raises(ArgumentError, match="weight must be"):
+        MeanAccumulator().update(torch.ones(2), weight)
 
 
 def test_self_log_is_exact_on_uneven_ranks(tmp_path):

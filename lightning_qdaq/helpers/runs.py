@@ -2,15 +2,21 @@
 
 from __future__ import annotations
 
+import itertools
 import os
 import re
+import socket
+import tempfile
 import time
 from collections.abc import Iterable
 from datetime import datetime
 from numbers import Real
-from pathlib import PurePath
+from pathlib import Path, PurePath
 
 from lightning_qdaq.errors import ArgumentError
+
+_OWNER_FILE = ".qdaq-run"
+_given_out: set[Path] = set()
 
 
 def time_delta_now(t_start: float) -> str:
@@ -53,6 +59,9 @@ def generate_run_base_dir(
 ) -> str:
     """Create ``result_dir/%y%m%d_%H%M_tag/sub/dirs/`` and return it, with the final slash.
 
+    Each call gets a new folder: if that one exists, the name gets ``_2``, ``_3`` and so on. The
+    ranks of one run get the same folder.
+
     Args:
         result_dir: The folder of all runs.
         timestamp: A ``time.time()`` or a ``datetime``; now by default.
@@ -66,9 +75,49 @@ def generate_run_base_dir(
     name = _as_datetime(timestamp).strftime("%y%m%d_%H%M")
     if tag is not None and str(tag):
         name += "_" + re.sub(r'[\x00-\x1f/\\:*?"<>|]', "-", str(tag))
-    path = os.path.join(result_dir, name, *_nested_names(sub_dirs), "")
-    ensure_dir(path)
-    return path
+    nested = _nested_names(sub_dirs)
+    numbered = itertools.chain([name], (f"{name}_{number}" for number in itertools.count(2)))
+    paths = (os.path.join(result_dir, each, *nested, "") for each in numbered)
+    return next(path for path in paths if _claim(Path(path).absolute()))
+
+
+def _claim(folder: Path) -> bool:
+    """Create ``folder`` for this run. Return whether that worked, or another rank has done it."""
+    if folder in _given_out and folder.exists():
+        return False
+    run = _run_id()
+    if not os.path.lexists(folder):
+        folder.parent.mkdir(parents=True, exist_ok=True)
+        # The folder appears in one step with its owner's id, and renaming fails if it has one.
+        with tempfile.TemporaryDirectory(prefix=".", dir=folder.parent) as scratch:
+            draft = Path(scratch, "draft")
+            draft.mkdir()
+            (draft / _OWNER_FILE).write_text(run)
+            try:
+                draft.rename(folder)
+            except OSError:
+                if not folder.exists():
+                    raise
+    try:
+        is_ours = (folder / _OWNER_FILE).read_text() == run
+    except OSError:
+        return False
+    if is_ours:
+        _given_out.add(folder)
+    return is_ours
+
+
+def _run_id() -> str:
+    """Return a text that the ranks of this run have in common, and no other run has."""
+    variables = os.environ
+    if "TORCHELASTIC_RUN_ID" in variables:  # The ranks are children of one launcher.
+        group = f"{variables['TORCHELASTIC_RUN_ID']} {variables.get('MASTER_PORT')}"
+        return f"{socket.gethostname()} {os.getppid()} {group}"
+    if int(variables.get("SLURM_STEP_NUM_TASKS", "1")) > 1:
+        return f"job {variables.get('SLURM_JOB_ID')}.{variables.get('SLURM_STEP_ID')}"
+    # Lightning's first rank starts the others by running its script again.
+    leader = os.getpid() if variables.get("LOCAL_RANK", "0") == "0" else os.getppid()
+    return f"{socket.gethostname()} {leader}"
 
 
 def _as_datetime(timestamp: object) -> datetime:

@@ -1,4 +1,6 @@
 import os
+import subprocess
+import sys
 import time
 from datetime import datetime
 from pathlib import Path
@@ -40,9 +42,27 @@ def test_ensure_dir_makes_a_files_parent_or_a_folder_with_a_slash():
     ],
 )
 def test_a_runs_folder_is_named_created_and_returned(arguments, expected):
-    for timestamp in (MORNING, MORNING.timestamp()):
-        assert generate_run_base_dir(Path("runs"), timestamp, **arguments) == f"runs/{expected}"
-    assert os.path.isdir(f"runs/{expected}")
+    for root, timestamp in (("a", MORNING), ("b", MORNING.timestamp())):
+        assert generate_run_base_dir(Path(root), timestamp, **arguments) == f"{root}/{expected}"
+        assert os.path.isdir(f"{root}/{expected}")
+
+
+def test_runs_of_one_minute_get_a_folder_each_and_the_ranks_of_one_run_share_it(monkeypatch):
+    os.makedirs("runs/250301_0930")
+    first = [generate_run_base_dir("runs", MORNING) for _ in range(2)]
+    assert first == ["runs/250301_0930_2/", "runs/250301_0930_3/"]
+
+    def in_child():
+        code = (
+            "from lightning_qdaq import generate_run_base_dir as new; "
+            f"print(*[new('runs', {MORNING.timestamp()}) for _ in range(2)])"
+        )
+        return subprocess.check_output([sys.executable, "-c", code], text=True).split()
+
+    assert in_child() == ["runs/250301_0930_4/", "runs/250301_0930_5/"]
+    monkeypatch.setenv("LOCAL_RANK", "1")
+    assert in_child() == first
+    assert len(os.listdir("runs")) == 5
 
 
 def test_the_time_defaults_to_now_and_zero_is_a_time():

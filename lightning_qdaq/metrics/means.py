@@ -62,6 +62,61 @@ def as_weight(weight: object) -> Amount:
     return float(weight)
 
 
+def is_per_sample(weight: object) -> bool:
+    """Return whether ``weight`` has an entry for each sample."""
+    if isinstance(weight, (float, int)):
+        return False
+    return isinstance(weight, (list, tuple)) or getattr(weight, "ndim", 0) == 1
+
+
+def observe_samples(value: object, weight: Any) -> Tree:
+    """Return the tree of the weighted means along the first dimension of each leaf."""
+    try:
+        weights = (
+            weight if isinstance(weight, Tensor) else torch.from_numpy(np.array(weight, float))
+        )
+    except (TypeError, ValueError):
+        weights = None
+    if weights is None or weights.ndim != 1 or weights.is_complex():
+        raise ArgumentError(f"weight must be a number, or one number per sample, not {weight!r}.")
+    weights = _as_doubles(weights)
+    is_valid = (weights >= 0) & weights.isfinite()
+    if not _stays_on_device(weights) and not is_valid.all():
+        wrong = weights[~is_valid][0].item()
+        raise ArgumentError(f"Each weight must be a finite number, 0 or more, not {wrong}.")
+    return _observe_samples(value, weights.where(is_valid, math.nan), ())
+
+
+def _observe_samples(value: object, weights: Tensor, path: Path) -> Tree:
+    if isinstance(value, Mapping):
+        return {key: _observe_samples(item, weights, (*path, key)) for key, item in value.items()}
+    if isinstance(value, (list, tuple)):
+        if not all(isinstance(item, Real) for item in value):
+            items = [_observe_samples(item, weights, (*path, i)) for i, item in enumerate(value)]
+            return _like(value, items)
+        value = np.array(value, float)
+    if isinstance(value, np.ndarray) and value.dtype.kind in "biuf":
+        value = torch.from_numpy(value.astype(np.float64))
+
+    if not isinstance(value, Tensor) or value.is_complex() or value.shape[:1] != weights.shape:
+        if len(weights) == 1:  # It is the weight of the whole value.
+            return observe(value, as_weight(weights[0]), path)
+        raise ArgumentError(
+            f"weight must be one number, or one for each entry along the first dimension of "
+            f"{_name(path)}. It has {len(weights)}, and the value is "
+            f"{_describe(observe(value, 1.0, path))}."
+        )
+    samples = _as_doubles(value)
+    if weights.is_cpu:
+        weight = _as_amount(weights.sum())
+        weights = weights.to(samples.device, non_blocking=samples.is_cuda)
+    else:
+        weight = weights.sum()
+    weighted = _weigh(samples, weights.reshape(-1, *[1] * (samples.ndim - 1)))
+    assert isinstance(weighted, Tensor)
+    return Mean(_as_amount(weighted.sum(0)), weight, False)
+
+
 def check_weights(tree: Tree) -> None:
     if not all(math.isfinite(mean.weight) for mean in leaves(tree)):
         raise ArgumentError(
@@ -145,6 +200,11 @@ def load(state: Mapping[str, Any]) -> Tree:
 def _stays_on_device(tensor: Tensor) -> bool:
     """Reading a GPU's tensor would wait for the GPU. Apple's has no float64, so there we must."""
     return not (tensor.is_cpu or tensor.is_mps)
+
+
+def _as_doubles(tensor: Tensor) -> Tensor:
+    tensor = tensor.detach()
+    return tensor.double() if _stays_on_device(tensor) else tensor.cpu().double()
 
 
 def _as_amount(tensor: Tensor) -> Amount:
