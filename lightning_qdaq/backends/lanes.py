@@ -20,7 +20,7 @@ _UNWANTED_SECONDS = 1.0
 
 
 @dataclass(eq=False)
-class _Place:
+class _LocalSlot:
     """A slot, with the lease of each lane that runs a trial.
 
     Attributes:
@@ -47,8 +47,8 @@ class Lanes:
     def __init__(self, slots: Sequence[Slot], options: Options, claimant: Claimant) -> None:
         self._options = options
         self._claimant = claimant
-        self._places: list[_Place] = []  # Also those given up, where trials may still run.
-        self._place_of: dict[int, _Place] = {}
+        self._places: list[_LocalSlot] = []  # Also those given up, where trials may still run.
+        self._place_of: dict[int, _LocalSlot] = {}
         self._in_use = [self._add(slot) for slot in slots]
         self._left_out: list[str] = []
         self._offer: tuple[Lease, Wish] | None = None  # Between take and occupy.
@@ -64,7 +64,8 @@ class Lanes:
         others = sorted(self._places, key=lambda place: not place.leases)
         self._in_use, self._left_out = [], [text.removesuffix(".") for text in left_out]
         for slot in slots:
-            if known := next((p for p in others if p.slot.devices == slot.devices), None):
+            known = next((place for place in others if place.slot.devices == slot.devices), None)
+            if known:
                 others.remove(known)
             self._in_use.append(known or self._add(slot))
         for place in others:
@@ -74,10 +75,11 @@ class Lanes:
         return slots
 
     def take(self, wish: Wish) -> Lane | None:
-        """A free lane, on the slot that runs the fewest trials."""
+        """Return a free lane, on the slot that runs the fewest trials."""
         self._drop_offer()
         for place in sorted(self._suitable(wish), key=lambda place: len(place.leases)):
-            if lease := self._lease(place, wish):
+            lease = self._lease(place, wish)
+            if lease:
                 self._offer = lease, wish
                 return next(lane for lane in place.lanes if lane.index not in place.leases)
             if self._claimant.inspector.expects_answer(place.slot.gpus):
@@ -88,7 +90,9 @@ class Lanes:
     def occupy(self, lane: int) -> Lease:
         """Count the lane that ``take`` has just returned as running a trial."""
         assert self._offer is not None
-        place, (lease, wish), self._offer = self._place_of[lane], self._offer, None
+        lease, wish = self._offer
+        self._offer = None
+        place = self._place_of[lane]
         if not place.leases:
             place.ledger, place.is_filling = Ledger(lease.free), True
         place.leases[lane] = lease
@@ -100,7 +104,7 @@ class Lanes:
         return self._place_of[lane] not in self._in_use
 
     def saw(self, lane: int, peak: int) -> None:
-        """The lane's trial has held so many bytes on a GPU."""
+        """Note that the lane's trial has held so many bytes on a GPU."""
         self._place_of[lane].ledger.saw(lane, peak)
 
     def vacate(self, lane: int) -> None:
@@ -123,15 +127,15 @@ class Lanes:
     def obstacles(self) -> list[str]:
         return [*self._left_out, *self._claimant.obstacles.values()]
 
-    def _add(self, slot: Slot) -> _Place:
+    def _add(self, slot: Slot) -> _LocalSlot:
         first, gpus = len(self._place_of), tuple(gpu.uuid for gpu in slot.gpus)
         indices = range(first, first + lane_count(slot, self._options))
-        place = _Place(slot, [Lane(index, slot.devices, gpus) for index in indices])
+        place = _LocalSlot(slot, [Lane(index, slot.devices, gpus) for index in indices])
         self._places.append(place)
         self._place_of |= dict.fromkeys(indices, place)
         return place
 
-    def _suitable(self, wish: Wish) -> list[_Place]:
+    def _suitable(self, wish: Wish) -> list[_LocalSlot]:
         # Trials on CPU slots that were given up still take their cores.
         on_cpu = sum(len(place.leases) for place in self._places if not place.slot.gpus)
         has_cores = on_cpu < sum(len(place.lanes) for place in self._in_use if not place.slot.gpus)
@@ -145,7 +149,7 @@ class Lanes:
                 self._claimant.forgo(place.slot)
         return suitable
 
-    def _lease(self, place: _Place, wish: Wish) -> Lease | None:
+    def _lease(self, place: _LocalSlot, wish: Wish) -> Lease | None:
         if not place.leases:
             return self._claimant.try_take(place.slot)
         packs = self._options.trials_per_device == "auto"

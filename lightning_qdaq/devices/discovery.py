@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple, TypeVar
 
-from lightning_qdaq.devices.nvml import Question, broken_driver, connect, if_told
+from lightning_qdaq.devices.nvml import Question, broken_driver, connect, if_told, name_of
 from lightning_qdaq.errors import DeviceError
 
 # A driver that nobody keeps loaded takes a second or two for each card.
@@ -41,13 +41,15 @@ class _Device(NamedTuple):
     trouble: str | None = None
 
 
-class _Card(NamedTuple):
+class _Board(NamedTuple):
+    """A physical card, and its MIG instances if it is partitioned."""
+
     whole: _Device
     instances: list[_Device] | None = None
 
 
 def visible_gpus(patience: float = DISCOVERY_SECONDS) -> list[Gpu]:
-    """The GPUs within ``CUDA_VISIBLE_DEVICES``, whose indices are those of ``nvidia-smi``."""
+    """Return the GPUs within ``CUDA_VISIBLE_DEVICES``, whose indices are ``nvidia-smi``'s."""
     mask = os.environ.get("CUDA_VISIBLE_DEVICES")
     entries = None if mask is None else _mask_entries(mask)
     if entries == []:
@@ -64,7 +66,9 @@ def visible_gpus(patience: float = DISCOVERY_SECONDS) -> list[Gpu]:
     ]
     cards = [_card(question, patience) for question in questions]
     if entries is None:
-        found = [d for c in cards for d in ([c.whole] if c.instances is None else c.instances)]
+        found = []
+        for card in cards:
+            found += [card.whole] if card.instances is None else card.instances
     else:
         found = [_look_up([card.whole for card in cards], entry) for entry in entries]
     uuids = [device.uuid for device in found if device.uuid]
@@ -77,7 +81,7 @@ def visible_gpus(patience: float = DISCOVERY_SECONDS) -> list[Gpu]:
 
 
 def _insist(ask: Callable[[], _Answer]) -> _Answer:
-    """What is found now holds for a whole sweep, so one error must not decide it."""
+    """Ask again after an error. What is found now holds for a whole sweep."""
     for pause in _RETRY_PAUSES:
         with suppress(DeviceError):
             return ask()
@@ -86,8 +90,9 @@ def _insist(ask: Callable[[], _Answer]) -> _Answer:
 
 
 def _count_cards() -> tuple[Any, int]:
-    """The count includes cards that are lost, or that this user may not open."""
-    if (nvml := connect()) is None:
+    """Return ``pynvml`` and the number of cards, also of those that are lost or forbidden."""
+    nvml = connect()
+    if nvml is None:
         return None, 0
     try:
         return nvml, nvml.nvmlDeviceGetCount()
@@ -95,22 +100,22 @@ def _count_cards() -> tuple[Any, int]:
         raise broken_driver(error) from error
 
 
-def _read_card(nvml: Any, index: int, *, with_parts: bool) -> _Card:
+def _read_card(nvml: Any, index: int, *, with_parts: bool) -> _Board:
     try:
         card = nvml.nvmlDeviceGetHandleByIndex(index)
-        return _Card(_identify(nvml, card), _instances(nvml, card) if with_parts else None)
+        return _Board(_identify(nvml, card), _instances(nvml, card) if with_parts else None)
     except nvml.NVMLError as error:
         raise DeviceError(str(error).removesuffix(".")) from error
 
 
-def _card(question: Question[_Card], patience: float) -> _Card:
+def _card(question: Question[_Board], patience: float) -> _Board:
     try:
         if question.wait(patience):
             return question.answer()
         trouble = f"the driver has been silent for {patience:g} s"
     except DeviceError as error:
         trouble = str(error)
-    return _Card(_Device("", "unknown", trouble))
+    return _Board(_Device("", "unknown", trouble))
 
 
 def _mask_entries(mask: str) -> list[str]:
@@ -123,7 +128,7 @@ def _mask_entries(mask: str) -> list[str]:
 
 
 def _identify(nvml: Any, handle: Any) -> _Device:
-    return _Device(nvml.nvmlDeviceGetUUID(handle), nvml.nvmlDeviceGetName(handle))
+    return _Device(nvml.nvmlDeviceGetUUID(handle), name_of(nvml, handle))
 
 
 def _instances(nvml: Any, card: Any) -> list[_Device] | None:

@@ -50,17 +50,17 @@ class Hold:
 
     @classmethod
     def adopt(cls, terms: Terms, descriptors: Sequence[int]) -> Hold:
-        """The hold that another process has handed over."""
+        """Take over the hold that another process has handed over."""
         note, *locks = map(LockFile, descriptors)
         return cls(terms, locks, PostedNote(terms.note, note, terms.names, terms.who))
 
     def hand_over(self) -> tuple[Terms, list[int]]:
-        """The arguments of ``adopt``. Renewing is the other process's duty from now on."""
+        """Return the arguments of ``adopt``. Renewing is the other process's duty from now on."""
         self._stop_renewing()
         return self._terms, [file.descriptor for file in (self._note.file, *self._locks)]
 
     def extend(self) -> Hold | None:
-        """A further hold on the same GPUs, unless this one has ended where it was adopted."""
+        """Take a further hold on the same GPUs, unless this one has ended where it was adopted."""
         terms = self._terms
         hold = self._lock(terms.folder, terms.names, terms.who, joins=True, shared=True)
         # A hold ends with its note first. So if that still stands, nobody else has come between.
@@ -76,7 +76,8 @@ class Hold:
             for index, name in enumerate(self._terms.names):
                 if folder.keep(self._locks[index], folder.lock_path(name)):
                     continue
-                if lock := folder.try_lock(name, shared=self._terms.is_shared):
+                lock = folder.try_lock(name, shared=self._terms.is_shared)
+                if lock:
                     self._locks[index].close()
                     self._locks[index] = lock
             if not folder.keep(self._note.file, self._note.path):
@@ -107,7 +108,8 @@ class Hold:
 
     def _stop_renewing(self) -> None:
         if self._renewer:
-            (thread, stop), self._renewer = self._renewer, None
+            thread, stop = self._renewer
+            self._renewer = None
             stop.set()
             thread.join()
 
@@ -118,13 +120,15 @@ class Hold:
         locks: list[LockFile] = []
         try:
             for name in names:
-                if (lock := folder.try_lock(name, shared=joins)) is None:
+                lock = folder.try_lock(name, shared=joins)
+                if lock is None:
                     return None
                 locks.append(lock)
                 if shared and not lock.try_lock(shared=True):
                     return None
             note = folder.post("hold", names, who)
-            hold, locks = cls(Terms(folder, tuple(names), who, note.path, shared), locks, note), []
+            hold = cls(Terms(folder, tuple(names), who, note.path, shared), locks, note)
+            locks = []  # They are the hold's now.
             return hold
         finally:
             for lock in locks:

@@ -16,11 +16,11 @@ _FRESH_SECONDS = 5.0
 
 
 @dataclass(frozen=True)
-class Finding:
+class Condition:
     """What keeps a GPU from use, if anything.
 
     Attributes:
-        is_fault: The obstacle is an error, which may well never end.
+        is_fault: The obstacle is an error or the driver's silence, which may well never end.
         free: Its free bytes, if the driver tells.
     """
 
@@ -30,20 +30,23 @@ class Finding:
 
 
 class Inspector:
-    """Its methods return ``None`` while the driver has yet to answer. Only a sweep sees that."""
+    """Asks the driver whether a GPU can be used.
+
+    For a sweep, which must not wait, its methods return ``None`` until the driver has answered.
+    """
 
     def __init__(self, min_free_fraction: float, *, for_trials: bool) -> None:
         self._min_free_fraction = min_free_fraction
         self._for_trials = for_trials
         self._questions: dict[Gpu, Question[Memory | None]] = {}
 
-    def for_use(self, gpu: Gpu) -> Finding | None:
-        """Of a GPU that nobody has locked."""
+    def for_use(self, gpu: Gpu) -> Condition | None:
+        """Inspect a GPU that nobody has locked."""
         fraction, for_trials = self._min_free_fraction, self._for_trials
         return self._look(gpu, lambda now: occupant(gpu, now, fraction, for_trials=for_trials))
 
-    def for_company(self, gpu: Gpu, demand: int) -> Finding | None:
-        """Of a GPU on which the sweep's trials run, for another that needs ``demand`` bytes."""
+    def for_company(self, gpu: Gpu, demand: int) -> Condition | None:
+        """Inspect a GPU that runs the sweep's trials, for another that needs ``demand`` bytes."""
 
         def obstacle(now: Memory) -> str | None:
             if now.is_exclusive:
@@ -66,15 +69,15 @@ class Inspector:
         questions = filter(None, map(self._questions.get, gpus))
         return any(question.age < _PROMPT_SECONDS for question in questions)
 
-    def _look(self, gpu: Gpu, obstacle: Callable[[Memory], str | None]) -> Finding | None:
+    def _look(self, gpu: Gpu, obstacle: Callable[[Memory], str | None]) -> Condition | None:
         question = self._questions.get(gpu)
         if question is None or (not question.is_open and question.age > _FRESH_SECONDS):
             question = self._questions[gpu] = ask_memory(gpu)
         if not question.wait(_GLANCE_SECONDS if self._for_trials else SILENT_SECONDS):
             is_silent = not self._for_trials or question.age >= SILENT_SECONDS
-            return Finding(silence_of(gpu)) if is_silent else None
+            return Condition(silence_of(gpu), is_fault=True) if is_silent else None
         try:
             now = question.answer()
         except DeviceError as error:
-            return Finding(str(error).removesuffix("."), is_fault=True)
-        return Finding() if now is None else Finding(obstacle(now), free=now.free)
+            return Condition(str(error).removesuffix("."), is_fault=True)
+        return Condition() if now is None else Condition(obstacle(now), free=now.free)

@@ -15,7 +15,7 @@ from dataclasses import dataclass
 
 from lightning_qdaq.devices.discovery import Gpu
 from lightning_qdaq.devices.hold import RENEW_SECONDS, Hold
-from lightning_qdaq.devices.inspection import Finding, Inspector
+from lightning_qdaq.devices.inspection import Condition, Inspector
 from lightning_qdaq.devices.lock_folder import LockFolder, Note, PostedNote
 from lightning_qdaq.devices.memory import is_mig
 from lightning_qdaq.devices.slots import Slot
@@ -96,17 +96,20 @@ class Claimant:
         return lease
 
     def try_join(self, held: Sequence[Lease], demand: int = 0) -> Lease | None:
-        """A further lease on the slot of the leases ``held``, if ``demand`` bytes are free."""
+        """Take a further lease on the slot of the leases ``held``, if ``demand`` bytes are free."""
         slot = held[0].slot
         if not self._names(slot):
             return Lease(slot)
         if time.monotonic() < self._not_before.get(slot, 0):
             return None
-        findings = [self.inspector.for_company(gpu, demand) for gpu in slot.gpus]
-        if not all(findings):
+        conditions = [self.inspector.for_company(gpu, demand) for gpu in slot.gpus]
+        if not all(conditions):
             return None
         self.inspector.forget(slot.gpus)
-        if obstacles := [finding.obstacle for finding in findings if finding and finding.obstacle]:
+        obstacles = [
+            condition.obstacle for condition in conditions if condition and condition.obstacle
+        ]
+        if obstacles:
             self._step_aside(slot, obstacles[0])
             return None
         self.obstacles.pop(slot, None)
@@ -119,7 +122,8 @@ class Claimant:
 
     def is_awaited(self, slot: Slot) -> bool:
         """Whether another party queues for a slot that this one holds."""
-        if not (names := set(self._names(slot).values())):
+        names = set(self._names(slot).values())
+        if not names:
             return False
         try:
             return any(note.uuids & names for note in LockFolder().notes("wait"))
@@ -135,7 +139,7 @@ class Claimant:
         return ",".join([*(gpu.uuid for gpu in lease.slot.gpus), *inner])
 
     def look_again(self, slot: Slot) -> None:
-        """What was found of ``slot`` no longer holds, since a trial there has ended."""
+        """Forget what was found of ``slot``, since a trial there has ended."""
         self.inspector.forget(slot.gpus)
         self._not_before.pop(slot, None)
         self.obstacles.pop(slot, None)
@@ -154,8 +158,9 @@ class Claimant:
         self._failing_since.clear()
 
     def _take(self, slot: Slot, count: int) -> Lease | None:
-        folder, names = LockFolder(), self._names(slot)
-        if (ticket := self._tickets.get(slot)) and not folder.keep(ticket.file, ticket.path):
+        folder = LockFolder()
+        ticket = self._tickets.get(slot)
+        if ticket and not folder.keep(ticket.file, ticket.path):
             # Something has emptied the folder. Give the holders time to lock their GPUs again.
             self._tickets[slot] = folder.post_again(ticket)
             self._not_before[slot] = time.monotonic() + 10 * RENEW_SECONDS
@@ -163,37 +168,48 @@ class Claimant:
         claims = self._claims(folder, slot)
         self.inspector.forget(claims)
         # NVML is asked before anything is locked, since its answer may never come.
-        fit: dict[Gpu, Finding] = {}
-        unfit: list[Finding] = []
-        for gpu in (gpu for gpu in slot.gpus if gpu not in claims):
-            finding = self.inspector.for_use(gpu) if gpu in names else Finding()
-            if finding is None:
-                self._queue(folder, slot)
-                return None
-            if finding.obstacle:
-                unfit.append(finding)
-            else:
-                fit[gpu] = finding
-            if len(fit) == count:
-                break
+        conditions = self._inspect(slot, [gpu for gpu in slot.gpus if gpu not in claims], count)
+        if conditions is None:
+            self._queue(folder, slot)
+            return None
         self.inspector.forget(slot.gpus)
+
+        fit = {gpu: condition for gpu, condition in conditions.items() if not condition.obstacle}
+        unfit = [str(condition.obstacle) for condition in conditions.values() if condition.obstacle]
+        faults = [
+            str(condition.obstacle) for condition in conditions.values() if condition.is_fault
+        ]
         spare = len(slot.gpus) - count
-        if len(faults := [str(each.obstacle) for each in unfit if each.is_fault]) > spare:
+        if len(faults) > spare:
             self._fail(slot, "; ".join(faults), patience=GIVE_UP_SECONDS)
             return None
-        obstacles = [*(str(each.obstacle) for each in unfit), *claims.values()]
-        lease = None
+        obstacles = "; ".join([*unfit, *claims.values()])
+        lease = self._lease(folder, slot, fit) if len(fit) == count else None
         if len(unfit) > spare:
-            self._step_aside(slot, "; ".join(obstacles))
-        elif len(fit) < count or not (lease := self._lease(folder, slot, fit)):
+            self._step_aside(slot, obstacles)
+        elif lease is None:
             self._queue(folder, slot)
-            self.obstacles[slot] = "; ".join(obstacles) or "another program came first"
+            self.obstacles[slot] = obstacles or "another program came first"
         self._failing_since.pop(slot, None)
         return lease
 
-    def _lease(self, folder: LockFolder, slot: Slot, fit: dict[Gpu, Finding]) -> Lease | None:
+    def _inspect(self, slot: Slot, gpus: list[Gpu], count: int) -> dict[Gpu, Condition] | None:
+        """Inspect ``gpus`` until ``count`` are fit. Return ``None`` while an answer is owed."""
+        names = self._names(slot)
+        conditions: dict[Gpu, Condition] = {}
+        for gpu in gpus:
+            condition = self.inspector.for_use(gpu) if gpu in names else Condition()
+            if condition is None:
+                return None
+            conditions[gpu] = condition
+            if sum(not each.obstacle for each in conditions.values()) == count:
+                break
+        return conditions
+
+    def _lease(self, folder: LockFolder, slot: Slot, fit: dict[Gpu, Condition]) -> Lease | None:
         names = [name for gpu, name in self._names(slot).items() if gpu in fit]
-        if (hold := Hold.take(folder, names, self._who, shared=self._for_trials)) is None:
+        hold = Hold.take(folder, names, self._who, shared=self._for_trials)
+        if hold is None:
             return None
         self._has_used_folder = True
         if not self._for_trials:
@@ -212,19 +228,19 @@ class Claimant:
         return names
 
     def _claims(self, folder: LockFolder, slot: Slot) -> dict[Gpu, str]:
-        """The GPUs that another party holds or has waited longer for, and who that is."""
+        """Return the GPUs that another party holds or has waited longer for, and who that is."""
         ticket = self._tickets.get(slot)
         ahead = [n for n in folder.notes("wait") if ticket is None or n.name < ticket.path.name]
-        holds, claims = folder.notes("hold"), {}
+        holds = folder.notes("hold")
+        claims = {}
         for gpu, name in self._names(slot).items():
+            holder, waiter = _first(holds, name), _first(ahead, name)
             # A holder's note also counts by itself, since the far older lock is cleaned away first.
-            if who := _first(holds, name):
-                claims[gpu] = f"GPU {gpu.index} is held by {who}"
-            elif who := _first(ahead, name):
-                claims[gpu] = f"GPU {gpu.index} goes first to {who}"
-            elif lock := folder.try_lock(name):
-                lock.close()
-            else:
+            if holder:
+                claims[gpu] = f"GPU {gpu.index} is held by {holder}"
+            elif waiter:
+                claims[gpu] = f"GPU {gpu.index} goes first to {waiter}"
+            elif folder.is_locked(name):
                 path = folder.lock_path(name)
                 claims[gpu] = f"GPU {gpu.index} is held by the process that locks {path}"
         return claims
@@ -237,7 +253,8 @@ class Claimant:
             self._has_used_folder = True
 
     def _leave(self, slot: Slot) -> None:
-        if ticket := self._tickets.pop(slot, None):
+        ticket = self._tickets.pop(slot, None)
+        if ticket:
             ticket.remove()
 
     def _step_aside(self, slot: Slot, reason: str) -> None:

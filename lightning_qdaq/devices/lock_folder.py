@@ -35,6 +35,8 @@ NoteKind = Literal["hold", "wait"]
 
 _CAUTIOUS = getattr(os, "O_NOFOLLOW", 0) | getattr(os, "O_NONBLOCK", 0)
 _NOTE_BYTES = 16_384
+# Notes of dead processes are deleted, and QDAQ_LOCK_DIR may name a folder that has other files.
+_NOTE_NAME = re.compile(r"(hold|wait)-\d{20}-[0-9a-f]{8}\.json")
 # A waiter that has not touched its note for this long is suspended, and loses its turn meanwhile.
 _SILENCE_SECONDS = 5.0
 _YOUNG_SECONDS = 3600.0
@@ -92,6 +94,12 @@ class LockFolder:
         file.close()
         return None
 
+    def is_locked(self, uuid: str) -> bool:
+        lock = self.try_lock(uuid)
+        if lock:
+            lock.close()
+        return lock is None
+
     def post(self, kind: NoteKind, uuids: Sequence[str], who: str) -> PostedNote:
         name = f"{kind}-{time.time_ns():020}-{secrets.token_hex(4)}.json"
         return self._post(self.path / name, tuple(uuids), who)
@@ -116,14 +124,15 @@ class LockFolder:
         return True
 
     def notes(self, kind: NoteKind) -> list[Note]:
-        """The notes of living processes, oldest first."""
+        """Return the notes of living processes, oldest first."""
         try:
             names = sorted(name for name in os.listdir(self.path) if name.startswith(f"{kind}-"))
         except FileNotFoundError:
             return []
         except OSError as error:
             raise self._unusable(self.path, error.strerror) from error
-        return [note for name in names if (note := self._read(name, kind))]
+        notes = [self._read(name, kind) for name in names if _NOTE_NAME.fullmatch(name)]
+        return [note for note in notes if note]
 
     def _post(self, path: Path, uuids: tuple[str, ...], who: str) -> PostedNote:
         content = json.dumps({"gpus": uuids, "who": who}).encode()

@@ -9,7 +9,7 @@ from itertools import takewhile
 
 from lightning_qdaq import checks
 from lightning_qdaq.devices.discovery import DISCOVERY_SECONDS
-from lightning_qdaq.devices.nvml import Question
+from lightning_qdaq.devices.nvml import Question, name_of
 from lightning_qdaq.devices.unmanaged import unmanaged_vendor
 from lightning_qdaq.errors import DeviceError
 
@@ -27,7 +27,7 @@ class Card:
 
 
 def cards() -> list[Card | None]:
-    """The machine's cards in the order of ``nvidia-smi``, whatever the mask.
+    """Return the machine's cards in the order of ``nvidia-smi``, whatever the mask.
 
     One that is lost, forbidden or silent is ``None``.
     """
@@ -42,7 +42,7 @@ def mask_form() -> str:
 
 
 def mask_variables(gpus: Sequence[str]) -> dict[str, str]:
-    """The variables that show a process these GPUs and no other.
+    """Return the variables that show a process these GPUs and no other.
 
     Args:
         gpus: UUIDs, or the indices that a cluster has assigned.
@@ -82,7 +82,7 @@ def _read_cards() -> list[Card | None]:
     def card(index: int) -> Card | None:
         try:
             handle = pynvml.nvmlDeviceGetHandleByIndex(index)
-            return Card(pynvml.nvmlDeviceGetUUID(handle), pynvml.nvmlDeviceGetName(handle))
+            return Card(pynvml.nvmlDeviceGetUUID(handle), name_of(pynvml, handle))
         except pynvml.NVMLError:
             return None
 
@@ -96,7 +96,8 @@ def _read_cards() -> list[Card | None]:
 def _indices(gpus: Sequence[str]) -> list[str]:
     # Whether CUDA counts a card that NVML cannot reach depends on why, so trust none behind it.
     uuids = [card.uuid for card in takewhile(bool, cards()) if card]
-    if missing := [uuid for uuid in gpus if uuid not in uuids]:
+    missing = [uuid for uuid in gpus if uuid not in uuids]
+    if missing:
         raise DeviceError(
             f"{FORM_VARIABLE}=indices, but {missing[0]} has no certain index: it is a MIG "
             f"instance, or a GPU before it does not answer. Unset {FORM_VARIABLE}."

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 import sys
 from contextlib import suppress
 from dataclasses import dataclass
@@ -12,7 +13,14 @@ from typing import Any
 import psutil
 
 from lightning_qdaq.devices.discovery import Gpu
-from lightning_qdaq.devices.nvml import Question, connect, handle_of, if_told
+from lightning_qdaq.devices.nvml import (
+    Question,
+    connect,
+    handle_of,
+    if_told,
+    name_of,
+    optional_answer,
+)
 from lightning_qdaq.errors import DeviceError
 
 # A GPU that takes longer to answer counts as silent, until it does answer.
@@ -22,6 +30,7 @@ SILENT_SECONDS = 2.0
 _DESKTOP_SHARE = 1 / 3
 _AT_WORK_PERCENT = 50
 _CONTEXT_BYTES = 2**30  # The most that CUDA holds beside what PyTorch counts.
+_NUMA_MODELS = re.compile(r"\bG[HB][23]00\b")  # For a driver or pynvml that cannot be asked.
 
 _open_questions: dict[str, Question[Memory | None]] = {}
 
@@ -55,7 +64,7 @@ def ask_memory(gpu: Gpu) -> Question[Memory | None]:
 
 
 def memory_of(gpu: Gpu) -> Memory | None:
-    """``read_memory``, which raises ``DeviceError`` rather than hang."""
+    """Return how the GPU is used, and raise ``DeviceError`` rather than hang."""
     if gpu.fault:
         raise DeviceError(f"{gpu.fault}.")
     question = ask_memory(gpu)
@@ -69,32 +78,49 @@ def silence_of(gpu: Gpu) -> str:
 
 
 def read_memory(name: str, called: str = "The GPU") -> Memory | None:
-    """How a GPU is used, or ``None`` where the driver does not tell (MIG, unified memory)."""
-    if (nvml := connect()) is None:
+    """Return how a GPU is used, or ``None`` where the driver does not tell (MIG, unified memory).
+
+    It can hang for ever, so call it only in a ``Question``.
+    """
+    nvml = connect()
+    if nvml is None:
         return None
     try:
         handle = handle_of(nvml, name)
         mode = if_told(nvml, "nvmlDeviceGetComputeMode", handle)
         if mode == nvml.NVML_COMPUTEMODE_PROHIBITED:
             raise DeviceError(f"{called} may not be used: its compute mode is PROHIBITED.")
-        if (memory := if_told(nvml, "nvmlDeviceGetMemoryInfo", handle)) is None:
+        memory = if_told(nvml, "nvmlDeviceGetMemoryInfo", handle)
+        if memory is None:
             return None
         computing = _by_pid(if_told(nvml, "nvmlDeviceGetComputeRunningProcesses", handle))
-        drawing = _by_pid(if_told(nvml, "nvmlDeviceGetGraphicsRunningProcesses", handle)) or {}
-        rates = if_told(nvml, "nvmlDeviceGetUtilizationRates", handle)
     except nvml.NVMLError as error:
         hidden = nvml.NVMLError_NotSupported | nvml.NVMLError_NoPermission | nvml.NVMLError_NotFound
         if is_mig(name) and isinstance(error, hidden):
             return None
         raise DeviceError(f"{called} does not answer: {str(error).removesuffix('.')}.") from error
-    return Memory(
-        memory.total,
-        memory.free,
-        computing,
-        graphics=sum(held for pid, held in drawing.items() if pid not in (computing or ())),
-        is_at_work=rates is not None and rates.gpu >= _AT_WORK_PERCENT,
-        is_exclusive=mode == nvml.NVML_COMPUTEMODE_EXCLUSIVE_PROCESS,
-    )
+
+    drawing = _by_pid(optional_answer(nvml, "nvmlDeviceGetGraphicsRunningProcesses", handle)) or {}
+    graphics = sum(held for pid, held in drawing.items() if pid not in (computing or {}))
+    rates = optional_answer(nvml, "nvmlDeviceGetUtilizationRates", handle)
+    is_at_work = rates is not None and rates.gpu >= _AT_WORK_PERCENT
+    listed = sum((computing or {}).values())
+    has_hidden_user = is_at_work and not listed
+    free = memory.free
+    if _is_numa_node(nvml, handle) and not has_hidden_user:
+        free = max(free, memory.total - listed - graphics)
+    is_exclusive = mode == nvml.NVML_COMPUTEMODE_EXCLUSIVE_PROCESS
+    return Memory(memory.total, free, computing, graphics, is_at_work, is_exclusive)
+
+
+def _is_numa_node(nvml: Any, handle: Any) -> bool:
+    """Whether the operating system manages the GPU's memory, as on a GH200.
+
+    Pages then count as used after their process has ended, until another needs them.
+    """
+    if optional_answer(nvml, "nvmlDeviceGetNumaNodeId", handle) is not None:
+        return True
+    return bool(_NUMA_MODELS.search(name_of(nvml, handle)))
 
 
 def is_mig(name: str) -> bool:
@@ -102,14 +128,15 @@ def is_mig(name: str) -> bool:
 
 
 def occupant(gpu: Gpu, now: Memory, min_free_fraction: float, *, for_trials: bool) -> str | None:
-    """Who keeps a GPU from use though nobody has locked it, in words."""
+    """Say who keeps a GPU from use though nobody has locked it, if anyone does."""
     others = dict(now.processes or {})
     if now.is_exclusive:
         rivals = [pid for pid in others if (for_trials or pid != os.getpid()) and not _is_mps(pid)]
         if rivals:
             return f"GPU {gpu.index} is in exclusive mode, and pid {rivals[0]} is using it"
     unlisted = max(now.total - now.free - now.graphics - sum(others.values()), 0)
-    if (own := others.pop(os.getpid(), None)) is None:
+    own = others.pop(os.getpid(), None)
+    if own is None:
         own = min(_held_by_torch(gpu), now.total - now.free)
         unlisted = max(unlisted - own, 0)
     is_desktop = unlisted <= now.total * _DESKTOP_SHARE and not now.is_at_work
@@ -129,19 +156,20 @@ def _by_pid(processes: list[Any] | None) -> dict[int, int] | None:
 
 
 def _is_mps(pid: int) -> bool:
-    """The server through which several processes share a GPU in exclusive mode."""
+    """Whether it is the server through which several processes share a GPU in exclusive mode."""
     with suppress(psutil.Error):
         return psutil.Process(pid).name().startswith("nvidia-cuda-mps")
     return False
 
 
 def _held_by_torch(gpu: Gpu) -> int:
-    """Where NVML does not list this process, it would otherwise wait for its own memory."""
+    """Return what this process holds. Where NVML does not list it, it would wait for itself."""
     cuda = getattr(sys.modules.get("torch"), "cuda", None)
     if cuda is None or not cuda.is_initialized():
         return 0
     for index in range(cuda.device_count()):
         uuid = getattr(cuda.get_device_properties(index), "uuid", "")  # PyTorch 2.4 has none.
-        if gpu.uuid.endswith(str(uuid)) and (reserved := cuda.memory_reserved(index)):
+        reserved = cuda.memory_reserved(index) if gpu.uuid.endswith(str(uuid)) else 0
+        if reserved:
             return int(reserved) + _CONTEXT_BYTES
     return 0

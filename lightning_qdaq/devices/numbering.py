@@ -93,7 +93,8 @@ def _cards_are_alike() -> bool:
 
 
 def _cuda_uuids() -> list[str] | None:
-    if (uuids := driver.device_uuids()) is not None:
+    uuids = driver.device_uuids()
+    if uuids is not None:
         return uuids
     import torch  # Where the driver's library has another name, as on Windows.
 

@@ -16,6 +16,7 @@ from typing import Any, Generic, TypeVar
 from lightning_qdaq.errors import DeviceError
 
 _THREAD = "qdaq-nvml"
+_UNKNOWN_MODEL = "NVIDIA GPU"
 _Answer = TypeVar("_Answer")
 
 
@@ -64,7 +65,7 @@ def is_being_asked() -> bool:
 
 
 def connect() -> Any:
-    """The initialised ``pynvml``, or ``None`` on a machine with no NVIDIA driver."""
+    """Return the initialised ``pynvml``, or ``None`` on a machine with no NVIDIA driver."""
     import pynvml
 
     try:
@@ -86,7 +87,7 @@ def broken_driver(reason: object) -> DeviceError:
 
 
 def handle_of(nvml: Any, name: str) -> Any:
-    """The handle of the GPU that a mask calls ``name``."""
+    """Return the handle of the GPU that a mask calls ``name``."""
     if name.isdecimal():
         return nvml.nvmlDeviceGetHandleByIndex(int(name))
     try:
@@ -101,9 +102,32 @@ def handle_of(nvml: Any, name: str) -> Any:
         raise
 
 
+def name_of(nvml: Any, handle: Any) -> str:
+    """Return the card's model. Some drivers for WSL2 answer with bytes that are no text."""
+    try:
+        return optional_answer(nvml, "nvmlDeviceGetName", handle) or _UNKNOWN_MODEL
+    except UnicodeDecodeError:
+        return _UNKNOWN_MODEL
+
+
 def if_told(nvml: Any, function: str, handle: Any) -> Any:
-    """The answer, or ``None`` if this card, this driver or this user cannot have it."""
-    untold = (nvml.NVMLError_NotSupported, nvml.NVMLError_NoPermission)
-    with suppress(*untold, nvml.NVMLError_FunctionNotFound):
-        return getattr(nvml, function)(handle) if hasattr(nvml, function) else None
-    return None
+    """Return the answer, or ``None`` if this card, this driver or this user cannot have it."""
+    if not hasattr(nvml, function):
+        return None
+    try:
+        return getattr(nvml, function)(handle)
+    except (nvml.NVMLError_NotSupported, nvml.NVMLError_NoPermission):
+        return None
+    except nvml.NVMLError_FunctionNotFound:  # The driver is older than pynvml.
+        return None
+
+
+def optional_answer(nvml: Any, function: str, handle: Any) -> Any:
+    """Return the answer, or ``None`` after any error. It is for what says nothing of health.
+
+    Under WSL2 a healthy card answers some questions with "Unknown Error".
+    """
+    try:
+        return if_told(nvml, function, handle)
+    except nvml.NVMLError:
+        return None

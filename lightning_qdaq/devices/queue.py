@@ -31,7 +31,8 @@ class HeldSlot:
     @property
     def devices(self) -> list[Device]:
         """The devices held, in the caller's numbering."""
-        if cuda_has_started() and (indices := self._cuda_indices()) != self._numbers():
+        indices = self._cuda_indices() if cuda_has_started() else self._numbers()
+        if indices != self._numbers():
             warn(
                 f"CUDA calls the GPUs {self._numbers()} {indices} in this process. Use "
                 "trainer_kwargs(), or set CUDA_DEVICE_ORDER=PCI_BUS_ID before anything uses CUDA."
@@ -87,7 +88,8 @@ class DeviceQueue:
         """
         if timeout is not None:
             checks.seconds("timeout", timeout, allow_zero=True)
-        if slot := self._parents_slot():
+        slot = self._parents_slot()
+        if slot:
             yield HeldSlot(slot)
             return
         lease = self._wait(timeout)
@@ -112,22 +114,27 @@ class DeviceQueue:
         claimant = Claimant(self._slots, self._min_free_fraction, f"the script {script_name()}")
         started, said = time.monotonic(), None
         try:
-            while (lease := self._take(claimant)) is None:
+            while True:
+                lease = self._take(claimant)
+                if lease:
+                    return lease
                 why = "; ".join(claimant.obstacles.values()) or "this queue holds all its slots"
                 if timeout is not None and time.monotonic() - started >= timeout:
                     raise DeviceTimeoutError(f"No device became free in {timeout:g} s: {why}.")
-                if said != (holders := [o.split(":")[0] for o in claimant.obstacles.values()]):
+                # Without the figures that follow a colon, which change all the time.
+                holders = [obstacle.split(":")[0] for obstacle in claimant.obstacles.values()]
+                if holders != said:
                     print(f"Waiting for a device: {why}.", file=sys.stderr, flush=True)
                     said = holders
                 time.sleep(POLL_SECONDS)
         finally:
             claimant.withdraw()
-        return lease
 
     def _take(self, claimant: Claimant) -> Lease | None:
         with self._guard:
             for slot in self._slots:
-                if slot not in self._taken and (lease := claimant.try_take(slot)):
+                lease = None if slot in self._taken else claimant.try_take(slot)
+                if lease:
                     self._taken.add(slot)
                     return lease
         return None

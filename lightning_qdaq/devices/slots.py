@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import numbers
 import sys
+from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -18,6 +19,7 @@ Device = int | str
 Devices = str | Sequence[Device | Sequence[Device]]
 
 _FORMS = "[1, 3], [[0, 1], [2, 3]], ['cpu', 'cpu'], '1,3', 'cpu' or 'auto'"
+MAX_DEVICES = 4096  # In all slots together.
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,7 +46,7 @@ def _say(text: str) -> None:
 def find_slots(
     devices: object, *, say: Callable[[str], None] = _say, patience: float = DISCOVERY_SECONDS
 ) -> list[Slot]:
-    """The slots that ``devices`` means on this machine, without those of a faulty GPU."""
+    """Return the slots that ``devices`` means on this machine, without those of a faulty GPU."""
     slots = _listed_slots(devices, patience)
     faults = {slot: [gpu.fault for gpu in slot.gpus if gpu.fault] for slot in slots}
     if all(faults.values()):
@@ -57,10 +59,12 @@ def find_slots(
 
 def _listed_slots(devices: object, patience: float) -> list[Slot]:
     listed = parse_slots(devices)
-    if listed == "auto" and (gpus := visible_gpus(patience)):
-        return [Slot(gpu.index, (gpu,)) for gpu in gpus]
-    if listed == "auto" and not can_hide_accelerator():
-        return [Slot("cpu")]
+    if listed == "auto":
+        gpus = visible_gpus(patience)
+        if gpus:
+            return [Slot(gpu.index, (gpu,)) for gpu in gpus]
+        if not can_hide_accelerator():
+            return [Slot("cpu")]
     if isinstance(listed, str):
         return [Slot("cpu") for _ in range(usable_cores())]
     indices = [[d for d in slot.devices if isinstance(d, int)] for slot in listed]
@@ -87,13 +91,24 @@ def parse_slots(devices: Any) -> str | list[Slot]:
         )
     if not isinstance(devices, Sequence) or not devices:
         raise ArgumentError(f"devices={devices!r} lists no slots. Pass, for example, {_FORMS}.")
+    _check_size(devices)
     slots = [Slot(_entry(entry)) for entry in devices]
-    indices = [device for slot in slots for device in slot.devices if device != "cpu"]
-    if twice := [index for index in indices if indices.count(index) > 1]:
+    uses = Counter(device for slot in slots for device in slot.devices if device != "cpu")
+    twice = [index for index, count in uses.items() if count > 1]
+    if twice:
         raise ArgumentError(
             f"devices lists GPU {twice[0]} twice. To let trials share it, pass trials_per_device."
         )
     return slots
+
+
+def _check_size(entries: Sequence[Any]) -> None:
+    size = 0
+    for entry in entries:
+        # A range may be too long for len().
+        size += len(entry[: MAX_DEVICES + 1]) if isinstance(entry, list | tuple | range) else 1
+        if size > MAX_DEVICES:
+            raise ArgumentError(f"devices lists more than the limit of {MAX_DEVICES:,} devices.")
 
 
 def _entry(entry: object) -> Device | list[Device]:
@@ -118,7 +133,10 @@ def _device(device: object) -> Device:
 def _gpu(gpus: list[Gpu], index: int) -> Gpu:
     if index < len(gpus):
         return gpus[index]
-    visible = {0: "none is visible. Pass devices='cpu' to do without", 1: "1 is visible (0)"}.get(
-        len(gpus), f"{len(gpus)} are visible (0-{len(gpus) - 1})"
-    )
+    if not gpus:
+        visible = "none is visible. Pass devices='cpu' to do without"
+    elif len(gpus) == 1:
+        visible = "1 is visible (0)"
+    else:
+        visible = f"{len(gpus)} are visible (0-{len(gpus) - 1})"
     raise ArgumentError(f"GPU {index} does not exist: {visible}. {unmanaged_notice()}".rstrip())

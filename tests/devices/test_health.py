@@ -10,7 +10,9 @@ import pytest
 from lightning_qdaq import DeviceError, DeviceQueue, DeviceTimeoutError
 from lightning_qdaq.devices import inspection, leases
 from lightning_qdaq.devices.discovery import visible_gpus
+from lightning_qdaq.devices.masks import cards
 from lightning_qdaq.devices.memory import Memory, occupant
+from lightning_qdaq.devices.nvml import is_being_asked
 from lightning_qdaq.devices.slots import find_slots
 from tests.fake_nvml import GIB, use_memory, uuid
 from tests.processes import PATIENCE, wait_until
@@ -81,6 +83,51 @@ def test_a_script_passes_over_a_silent_gpu(fake_gpus, monkeypatch):
     assert take(timeout=PATIENCE) == [1]
     machine.set(stuck=[])
     assert take([0], timeout=PATIENCE) == [0]
+
+
+@pytest.mark.parametrize("for_trials", [False, True])
+def test_the_wait_ends_when_every_gpu_stays_silent(fake_gpus, monkeypatch, for_trials):
+    monkeypatch.setattr(inspection, "SILENT_SECONDS", 0.05)
+    monkeypatch.setattr(leases, "GIVE_UP_SECONDS", 0.1)
+    machine = fake_gpus(2)
+    machine.set(stuck=[0, 1])
+    slots = find_slots("auto")
+    claimant = leases.Claimant(slots, 0.9, "a test", for_trials=for_trials)
+    try:
+        with pytest.raises(DeviceError, match=r"GPU 0 does not answer.* GPU 1 does not answer"):
+            wait_until(lambda: any(map(claimant.try_take, slots)))
+    finally:
+        machine.set(stuck=[])
+        wait_until(lambda: not is_being_asked())
+
+
+def test_a_card_under_wsl_is_used_without_a_name_or_a_utilization_figure(fake_gpus):
+    def unknown(handle):
+        raise pynvml.NVMLError(pynvml.NVML_ERROR_UNKNOWN)
+
+    fake_gpus(1)
+    nvml = sys.modules["pynvml"]
+    nvml.nvmlDeviceGetUtilizationRates = unknown
+    nvml.nvmlDeviceGetName = lambda handle: b"\xf8\x95\xa0".decode()
+    assert take() == [0]
+    assert [card.name for card in cards()] == ["NVIDIA GPU"]
+
+
+@pytest.mark.parametrize(
+    ("question", "answer"), [("nvmlDeviceGetNumaNodeId", 0), ("nvmlDeviceGetName", "GH200 480GB")]
+)
+def test_what_an_ended_process_leaves_on_a_numa_gpu_is_free(fake_gpus, question, answer):
+    machine = fake_gpus(1)
+    machine.set(hidden=[0])
+    use_memory(0, 60)
+    with pytest.raises(DeviceTimeoutError):
+        take()
+    setattr(sys.modules["pynvml"], question, lambda handle: answer)
+    assert take() == [0]
+    for hidden in ([], [0]):
+        machine.set(busy=[0], hidden=hidden)
+        with pytest.raises(DeviceTimeoutError, match="busy"):
+            take()
 
 
 def test_a_driver_that_hangs_at_the_start_is_an_error(fake_gpus):
