@@ -8,10 +8,11 @@ import time
 from pathlib import Path
 
 from lightning_qdaq.errors import ArgumentError, FolderError
-from lightning_qdaq.store.ownership import has_launcher, launcher_of
+from lightning_qdaq.store.ownership import foreign_file, has_had_launcher, has_launcher, launcher_of
+from lightning_qdaq.store.paths import LAUNCHER_LOG
 from lightning_qdaq.text import printable
 
-_LOG = "launcher.log"
+_HEADING = b"The messages of qdaq run --detach:\n"
 
 
 def detach(root: Path, shown: str) -> int | None:
@@ -24,7 +25,9 @@ def detach(root: Path, shown: str) -> int | None:
         raise ArgumentError("--detach needs Linux or macOS.")
     if has_launcher(root):
         raise FolderError(f"{root} is in use by {launcher_of(root) or 'another launcher'}.")
-    with open(root / _LOG, "ab") as log, open(os.devnull) as nothing:
+    path = root / LAUNCHER_LOG
+    _begin_log(path)
+    with open(path, "ab") as log, open(os.devnull) as nothing:
         start = log.tell()
         if (pid := os.fork()) == 0:
             os.setsid()
@@ -35,11 +38,24 @@ def detach(root: Path, shown: str) -> int | None:
         ended, status = os.waitpid(pid, os.WNOHANG)
         if ended:
             code = os.waitstatus_to_exitcode(status)
-            with open(root / _LOG, errors="replace") as said:
+            with open(path, errors="replace") as said:
                 said.seek(start)
                 print(said.read(), end="", file=sys.stderr if code else sys.stdout)
             return code if code >= 0 else 128 - code
         time.sleep(0.05)
-    print(printable(f"The sweep runs as process {pid}, and writes its messages to {root / _LOG}."))
+    print(printable(f"The sweep runs as process {pid}, and writes its messages to {path}."))
     print(printable(f"To follow it: qdaq status {shown} --watch. To end it: qdaq stop {shown}"))
     return 0
+
+
+def _begin_log(path: Path) -> None:
+    """Create the log, or make sure that the file of that name is one."""
+    try:
+        with open(path, "xb") as log:
+            log.write(_HEADING)
+    except FileExistsError:
+        if not path.is_file():
+            raise foreign_file(path) from None
+        with open(path, "rb") as log:
+            if log.read(len(_HEADING)) != _HEADING and not has_had_launcher(path.parent):
+                raise foreign_file(path) from None

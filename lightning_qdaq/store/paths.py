@@ -6,11 +6,17 @@ import hashlib
 import itertools
 import os
 import re
+from collections.abc import Container
 from pathlib import Path
 
 JOURNAL = "journal.jsonl"
 LAUNCHER_LOCK = "launcher.lock"
+LAUNCHER_CLAIM = "launcher.json"
+LAUNCHER_LOG = "launcher.log"
 TRIALS_LOCK = "trials.lock"
+HYDRA_JOBS = "hydra-jobs.json"
+JOBS = "jobs"
+WEIGHT_WRITES = ".qdaq-writes"
 # In a trial's folder.
 LOG = "output.log"
 CHECKPOINTS = "checkpoints"
@@ -22,7 +28,7 @@ _STAGE = "stage-"
 
 
 def new_trial_folder(root: Path, name: str, trial_id: str) -> str:
-    """A folder that nothing has used, relative to ``root``.
+    """Return a folder that nothing has used, relative to ``root``.
 
     Its name needs no quoting in a shell, a glob or an override of Hydra's.
     """
@@ -32,14 +38,14 @@ def new_trial_folder(root: Path, name: str, trial_id: str) -> str:
 
 
 def find_trial_folder(root: Path, trial_id: str) -> str:
-    """The newest folder of a trial whose definition is lost."""
+    """Return the newest folder of a trial whose definition is lost."""
     folders = (path for path in root.glob("trials/*") if f"-{trial_id}" in path.name)
     newest = max(folders, key=lambda path: (len(path.name), path.name), default=None)
     return f"trials/{newest.name if newest else trial_id}"
 
 
 def stage_folder(parent: Path, name: str) -> Path:
-    """Where a stage keeps its checkpoints. Different names never share one."""
+    """Return where a stage keeps its checkpoints. Different names never share a folder."""
     slug = re.sub(r"[^a-z0-9_-]+", "_", name.lower())[:40]
     if slug != name:
         slug += "-" + hashlib.sha256(name.encode(errors="backslashreplace")).hexdigest()[:8]
@@ -47,12 +53,12 @@ def stage_folder(parent: Path, name: str) -> Path:
 
 
 def numbered(name: str, fit: int) -> str:
-    """The file's name for a stage's first fit, its second and so on."""
+    """Return the file's name for a stage's first fit, its second and so on."""
     return name if fit == 1 else name.replace(".", f"-{fit}.", 1)
 
 
 def last_checkpoints(checkpoint_folder: str | Path) -> list[Path]:
-    """Those to resume from, of all stages."""
+    """Return the checkpoints to resume from, of all stages."""
     if not os.path.isdir(checkpoint_folder):
         return []
     folder = Path(checkpoint_folder)
@@ -60,13 +66,21 @@ def last_checkpoints(checkpoint_folder: str | Path) -> list[Path]:
     return stages + [path for path in [folder / LAST_CHECKPOINT] if path.exists()]
 
 
-def checkpoints(trial_folder: Path) -> list[Path]:
-    """Every file or folder ``*.ckpt`` in a trial's folder. Links to folders are not followed.
+def checkpoints(trial_folder: Path, other_trials: Container[Path] = ()) -> list[Path]:
+    """Return every file or folder ``*.ckpt`` in a trial's folder.
 
-    Several of them may be hard links to one file, or symbolic links.
+    Several of them may be hard links to one file, or symbolic links. Links to folders are not
+    followed, and a sweep inside the folder is left out.
+
+    Args:
+        other_trials: Folders to leave out. Under Hydra, one job's may lie inside another's.
     """
     found: list[Path] = []
     for parent, folders, files in os.walk(trial_folder):
+        if JOURNAL in files and LAUNCHER_LOCK in files:
+            folders.clear()
+            continue
+        folders[:] = [name for name in folders if Path(parent, name) not in other_trials]
         found += [Path(parent, name) for name in (*folders, *files) if name.endswith(".ckpt")]
         folders[:] = [name for name in folders if not name.endswith(".ckpt")]
     return sorted(found)

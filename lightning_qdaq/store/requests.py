@@ -5,18 +5,22 @@ So they need no socket, reach another machine, and can be made only by someone w
 
 from __future__ import annotations
 
-import json
 import os
+import re
 import secrets
 import time
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from lightning_qdaq.errors import FolderError
-from lightning_qdaq.system.files import replacing
+from lightning_qdaq.store import codec
+from lightning_qdaq.system.files import read_patiently, replacing
+
+# Only files of exactly this form are ours to read and delete: the folder may be a user's own.
+_FILE_NAME = re.compile(r"(request|answer)-(?P<token>[0-9a-f]{16})-\d{20}-[0-9a-f]{8}\.json")
 
 
 @dataclass(frozen=True)
@@ -53,10 +57,10 @@ def post(root: Path, token: str, request: Request) -> str:
 
 
 def collect(root: Path, name: str) -> Answer | None:
-    """The answer to the request ``name``, once there is one."""
+    """Return the answer to the request ``name``, once there is one."""
     path = root / f"answer-{name}"
     with suppress(OSError):
-        answer = Answer(**json.loads(path.read_bytes()))
+        answer = codec.build(Answer, codec.decode(path.read_bytes()))
         with suppress(OSError):
             path.unlink()
         return answer
@@ -72,13 +76,17 @@ def withdraw(root: Path, name: str) -> bool:
 
 
 def pending(root: Path, token: str) -> Iterator[tuple[str, Request]]:
-    """The requests to the launcher with that token, by name, oldest first."""
-    for entry in sorted(name for name in _entries(root) if name.startswith(f"request-{token}-")):
-        with suppress(OSError, ValueError, TypeError):
-            content = (root / entry).read_bytes()
+    """Take the requests to the launcher with that token, oldest first, each with its name."""
+    for entry in _entries(root):
+        if not entry.startswith(f"request-{token}-"):
+            continue
+        try:
+            content = read_patiently(root / entry)
             (root / entry).unlink()
-            request = Request(**json.loads(content))
-            yield entry.removeprefix("request-"), request
+            request = codec.build(Request, codec.decode(content))
+        except (OSError, ValueError):  # It was withdrawn, or is damaged.
+            continue
+        yield entry.removeprefix("request-"), request
 
 
 def answer(root: Path, name: str, reply: Answer) -> None:
@@ -89,20 +97,19 @@ def answer(root: Path, name: str, reply: Answer) -> None:
 def discard_others(root: Path, token: str) -> None:
     """Delete what was addressed to earlier launchers."""
     for entry in _entries(root):
-        kind, _, rest = entry.partition("-")
-        is_ours = kind in ("request", "answer") and rest.count("-") == 2 and rest.endswith(".json")
-        if is_ours and not rest.startswith(token):
+        match = _FILE_NAME.fullmatch(entry)
+        if match and match["token"] != token:
             with suppress(OSError):
                 (root / entry).unlink()
 
 
 def _entries(root: Path) -> list[str]:
     with suppress(OSError):
-        return os.listdir(root)
+        return sorted(name for name in os.listdir(root) if name.startswith(("request-", "answer-")))
     return []
 
 
 def _write(path: Path, content: Request | Answer) -> None:
     with replacing(path) as draft:
-        draft.write_text(json.dumps(asdict(content)))
+        draft.write_bytes(codec.encode(content))
         draft.chmod(0o644)  # The reader may be another user, whatever this one's umask is.

@@ -1,0 +1,93 @@
+"""The one JSON codec of a sweep's folder: for the journal, a job's feeds, claims and requests.
+
+Anything in the folder may be damaged. So reading checks each value against its field's annotation,
+and every kind of damage is a ``ValueError``.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+import json
+import math
+from typing import Any, TypeVar
+
+import msgspec
+
+# Of lists and objects. Whatever walks a value recursively stays well within Python's limit.
+MAX_DEPTH = 150
+
+_FLOAT = "$float"  # JSON has no NaN and no infinity, so they become {"$float": "nan"}.
+_NOT_FINITE = ("nan", "inf", "-inf")
+_Record = TypeVar("_Record")
+
+
+def encode(value: Any) -> bytes:
+    """Return ``value`` as one line of JSON. A dataclass becomes an object of its fields."""
+    try:
+        text = _ENCODER.encode(value)
+    except ValueError:
+        text = _ENCODER.encode(_spell_out_floats(value))
+    return text.encode() + b"\n"
+
+
+def decode(line: bytes) -> Any:
+    """Return the plain data in a line of JSON."""
+    text = line.decode()
+    try:
+        value = json.loads(text, object_hook=_revive_float) if _FLOAT in text else json.loads(text)
+    except RecursionError:
+        raise ValueError("The line is nested too deeply.") from None
+    may_be_deep = text.count("[") + text.count("{") > MAX_DEPTH
+    if may_be_deep and _depth(value) > MAX_DEPTH:
+        raise ValueError("The line is nested too deeply.")
+    return value
+
+
+def build(kind: type[_Record], data: Any) -> _Record:
+    """Return the dataclass ``kind`` with the fields in ``data``, once their types are checked."""
+    try:
+        return msgspec.convert(data, kind)
+    except (msgspec.ValidationError, OverflowError) as error:
+        raise ValueError(f"This is no {kind.__name__}: {error}") from None
+
+
+def _as_plain(value: Any) -> Any:
+    if dataclasses.is_dataclass(value):
+        return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
+    return msgspec.to_builtins(value)
+
+
+_ENCODER = json.JSONEncoder(separators=(",", ":"), allow_nan=False, default=_as_plain)
+
+
+def _spell_out_floats(value: Any) -> Any:
+    if dataclasses.is_dataclass(value):
+        value = _as_plain(value)
+    if isinstance(value, float) and not math.isfinite(value):
+        return {_FLOAT: repr(float(value))}
+    if isinstance(value, dict):
+        return {key: _spell_out_floats(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_spell_out_floats(item) for item in value]
+    return value
+
+
+def _revive_float(value: dict[str, Any]) -> Any:
+    if len(value) == 1 and value.get(_FLOAT) in _NOT_FINITE:
+        return float(value[_FLOAT])
+    return value
+
+
+def _depth(value: Any) -> int:
+    depth = 0
+    level = [value]
+    while level:
+        depth += 1
+        items = []
+        for container in level:
+            if isinstance(container, dict):
+                items += container.values()
+            elif isinstance(container, list):
+                items += container
+        level = [item for item in items if isinstance(item, dict | list)]
+    return depth
