@@ -15,8 +15,7 @@ from hypothesis import given, strategies as st
 from torchmetrics import MaxMetric, MetricCollection
 from torchmetrics.wrappers import Running
 
-from lightning_qdaq import ArgumentError, MeanAccumulator, metrics
-from lightning_qdaq.metrics import means
+from lightning_qdaq import ArgumentError, MeanAccumulator, _means, metrics
 from tests.callbacks.sleepers import make_trainer
 from tests.fake_cuda import GPU, Copies, fake_cuda
 from tests.processes import in_process, on_ranks
@@ -49,7 +48,7 @@ def reference(pairs, update_weight=1):
 @pytest.fixture(params=[False, True], ids=["floats", "as on a GPU"])
 def on_device(request, monkeypatch):
     """Also sends CPU tensors down the path of GPU tensors, which are never read in an update."""
-    monkeypatch.setattr(means, "_stays_on_device", lambda tensor: request.param)
+    monkeypatch.setattr(_means, "_stays_on_device", lambda tensor: request.param)
     return request.param
 
 
@@ -70,7 +69,7 @@ def test_it_follows_the_formula(pairs, update_weight):
 def test_it_follows_the_formula_with_values_and_weights_that_stay_tensors(pairs, update_weight):
     mean = MeanAccumulator(update_weight)
     with pytest.MonkeyPatch.context() as monkeypatch:
-        monkeypatch.setattr(means, "_stays_on_device", lambda tensor: True)
+        monkeypatch.setattr(_means, "_stays_on_device", lambda tensor: True)
         for pair in pairs:
             mean.update(*torch.tensor(pair, dtype=torch.float64))
     result = mean.value()

@@ -18,10 +18,10 @@ import torch.distributed as dist
 from torch import Tensor
 from torchmetrics import Metric
 
+from lightning_qdaq import _means
+from lightning_qdaq._means import Mean, Tree
 from lightning_qdaq.errors import ArgumentError
-from lightning_qdaq.metrics import means
 from lightning_qdaq.metrics.identity import Identity, look_up_keys
-from lightning_qdaq.metrics.means import Mean, Tree
 
 Weight: TypeAlias = float | Tensor | Sequence[float] | np.ndarray[Any, Any]
 
@@ -91,7 +91,7 @@ class MeanAccumulator(Metric):
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         # A checkpoint's hyperparameters can hold one that was pickled without the later fields.
-        super().__setstate__(vars(MeanAccumulator()) | state)
+        super().__setstate__(MeanAccumulator().__getstate__() | state)
 
     def __deepcopy__(self, memo: dict[int, object]) -> MeanAccumulator:
         twin = memo[id(self)] = type(self).__new__(type(self))
@@ -118,11 +118,11 @@ class MeanAccumulator(Metric):
     def forward(self, value: Any, weight: Weight = 1.0) -> Any:
         """Update, and return this one value as tensors: what ``self.log`` shows for the step."""
         self.update(value, weight)
-        if means.is_per_sample(weight):
-            tree = means.observe_samples(value, weight)
+        if _means.is_per_sample(weight):
+            tree = _means.observe_samples(value, weight)
         else:
-            tree = means.observe(value, 1.0)
-        self._forward_cache = means.map_leaves(tree, self._as_tensor)
+            tree = _means.observe(value, 1.0)
+        self._forward_cache = _means.map_leaves(tree, self._as_tensor)
         return self._forward_cache
 
     def compute(self) -> Any:
@@ -133,8 +133,8 @@ class MeanAccumulator(Metric):
         tree = self._over_ranks() if self.sync_on_compute else self._own_tree()
         if tree is None:
             return self._as_tensor(Mean(0.0, 0.0, True))
-        means.check_weights(tree)
-        return means.map_leaves(tree, self._as_tensor)
+        _means.check_weights(tree)
+        return _means.map_leaves(tree, self._as_tensor)
 
     def value(self) -> Any:
         """Return this rank's mean, with floats for numbers, or ``None`` when empty.
@@ -142,10 +142,10 @@ class MeanAccumulator(Metric):
         After ``reduce`` it includes what the other ranks held at that time.
         """
         tree = self._own_tree() if self._reduced is None else self._reduced
-        if tree is None or not any(mean.weight for mean in means.leaves(tree)):
+        if tree is None or not any(mean.weight for mean in _means.leaves(tree)):
             return None
-        means.check_weights(tree)
-        return means.map_leaves(
+        _means.check_weights(tree)
+        return _means.map_leaves(
             tree, lambda mean: mean.result().item() if mean.of_numbers else self._as_tensor(mean)
         )
 
@@ -181,17 +181,17 @@ class MeanAccumulator(Metric):
     # A compiled training step would otherwise be compiled again for every new sum.
     @torch.compiler.disable  # type: ignore[untyped-decorator]
     def _absorb(self, value: Any, weight: Weight) -> None:
-        if means.is_per_sample(weight):
-            new = means.observe_samples(value, weight)
+        if _means.is_per_sample(weight):
+            new = _means.observe_samples(value, weight)
         else:
-            new = means.observe(value, means.as_weight(weight))
+            new = _means.observe(value, _means.as_weight(weight))
         self._merge(new, self.update_weight)
 
     def _merge(self, new: Tree, emphasis: float) -> None:
         if self._saver is not None:
             self._settle_loaded_mean()
-        own = means.merge(self._own, new, emphasis)
-        reduced = None if self._reduced is None else means.merge(self._reduced, new, emphasis)
+        own = _means.merge(self._own, new, emphasis)
+        reduced = None if self._reduced is None else _means.merge(self._reduced, new, emphasis)
         # Assigning a Module's attributes the usual way costs more than the whole update.
         vars(self).update(_own=own, _reduced=reduced, _update_count=self._update_count + 1)
 
@@ -222,7 +222,7 @@ class MeanAccumulator(Metric):
             return self._own_tree()
         self._settle_loaded_mean()
         look_up_keys(self, _identity_of)
-        own = self._own and means.map_leaves(self._own, lambda mean: mean.to("cpu"))
+        own = self._own and _means.map_leaves(self._own, lambda mean: mean.to("cpu"))
         share = _Share(self._identity, own, self._lacks_other_ranks)
         shares = [share] * dist.get_world_size()
         # Gloo fills the buffers from its own thread, which may not touch inference tensors.
@@ -230,7 +230,7 @@ class MeanAccumulator(Metric):
             dist.all_gather_object(shares, share)
         _check_shares(shares)
         filled = [share.tree for share in shares if share.tree is not None]
-        return functools.reduce(means.merge, filled) if filled else None
+        return functools.reduce(_means.merge, filled) if filled else None
 
     def _as_tensor(self, mean: Mean) -> Tensor:
         result = mean.result().float() if self.device.type == "mps" else mean.result()
@@ -248,7 +248,7 @@ class MeanAccumulator(Metric):
             tree, saver = self._reduced, _Saver()
         else:
             tree, saver = self._own_tree(), self._this_process()
-        state = {} if tree is None else means.dump(tree) | vars(saver)
+        state = {} if tree is None else _means.dump(tree) | vars(saver)
         destination[prefix + _STATE_KEY] = state
 
     def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *rest: Any) -> None:
@@ -256,7 +256,7 @@ class MeanAccumulator(Metric):
         if state is not None:
             self.reset()
         if state:
-            self._merge(means.load(state), 1.0)
+            self._merge(_means.load(state), 1.0)
             self._saver = _Saver(state.get("rank", 0), state.get("world_size", 1))
         super()._load_from_state_dict(state_dict, prefix, *rest)
 

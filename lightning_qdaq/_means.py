@@ -2,6 +2,8 @@
 
 Nothing here changes a tree or a tensor in place. So a refused update leaves no trace, and state
 that was made under inference mode can be carried on outside it.
+
+A checkpoint can hold a pickled ``Mean``, so this module must keep its name.
 """
 
 from __future__ import annotations
