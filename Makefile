@@ -10,7 +10,7 @@ COMPILE := -m compileall -q lightning_qdaq callbacks datamodules hydra_plugins
 # Tests often wait for a process, so it takes four workers to keep two cores busy.
 PYTEST := pytest -n 4 --dist loadfile --no-loadscope-reorder --disable-warnings $(ARGS)
 
-.PHONY: demo test test-oldest lint docs bench
+.PHONY: demo test test-quick test-oldest lint docs bench
 
 demo: $(VENV)/.base
 	$(BIN)/qdaq demo $(ARGS)
@@ -18,6 +18,10 @@ demo: $(VENV)/.base
 test: $(VENV)/.test $(TRANSFORMERS)
 	$(BIN)/python $(COMPILE)
 	QDAQ_TEST_TRANSFORMERS=$(abspath $(TRANSFORMERS)) $(BIN)/$(PYTEST)
+
+# Leaves out every test that starts a process or a Trainer.
+test-quick: $(VENV)/.test
+	$(BIN)/pytest -n 2 --disable-warnings --quick $(ARGS)
 
 # uv resolves each direct requirement in pyproject.toml to its lower bound.
 test-oldest: $(BIN)/pip

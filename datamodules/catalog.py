@@ -185,7 +185,8 @@ def named_by(folder: str) -> Spec | None:
 
 
 def lookup(name: object) -> Spec:
-    if isinstance(name, str) and (spec := match(name)):
+    spec = match(name) if isinstance(name, str) else None
+    if spec is not None:
         return spec
     raise ArgumentError(
         f'There is no data set named {name!r}: pass "cifar-10", "cifar-100" or "synthetic".'

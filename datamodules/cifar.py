@@ -23,9 +23,8 @@ from lightning_qdaq.datamodules.passes import Passes
 from lightning_qdaq.datamodules.randomness import global_seed, seeding_trial
 from lightning_qdaq.datamodules.recipe import Recipe, checked_recipe
 from lightning_qdaq.datamodules.sampling import RankBatches, Seed, Shard, sampler_class
-from lightning_qdaq.datamodules.selection import Selection
+from lightning_qdaq.datamodules.selection import Selection, split
 from lightning_qdaq.datamodules.source import Source
-from lightning_qdaq.datamodules.split import split
 from lightning_qdaq.errors import ArgumentError
 from lightning_qdaq.private.loaders import running_trainer
 from lightning_qdaq.trial import current_trial
@@ -181,7 +180,8 @@ class CIFARDataModule(DataModule):
     def train_dataloader(self) -> BatchLoader:
         """Return shuffled, augmented batches, which differ from one pass to the next."""
         rows, held_out = self._split()
-        if lost := self._selection.count_among(held_out):
+        lost = self._selection.count_among(held_out)
+        if lost:
             warnings.warn(
                 f"{lost:,} of the images in train_indices are held out for validation, so "
                 f"{len(rows):,} are trained on. Pass val_size=0 to train on them too.",
@@ -297,7 +297,8 @@ class CIFARDataModule(DataModule):
         )
 
     def _shard(self) -> Shard:
-        if (trainer := running_trainer()) is not None:
+        trainer = running_trainer()
+        if trainer is not None:
             return Shard.of_trainer(trainer)
         # A rank that has just used a Trainer on its own, as for a final test, is on its own still.
         if self.trainer is not None and self.trainer.world_size == 1:

@@ -53,7 +53,8 @@ def checked_recipe(recipe: str | Recipe | Mapping[str, Any]) -> str | Recipe:
     """Return a known name as it is, and a mapping, as a sweep file gives it, as a ``Recipe``."""
     if isinstance(recipe, Mapping):
         known = [field.name for field in fields(Recipe)]
-        if unknown := [key for key in recipe if key not in known]:
+        unknown = [key for key in recipe if key not in known]
+        if unknown:
             raise ArgumentError(
                 f"A recipe has no setting {unknown[0]!r}. Its settings are {', '.join(known)}."
             )

@@ -115,7 +115,8 @@ class EpochSampler(Sampler[int]):
         A Trainer of several ranks announces itself with a sampler of its own, unless it was told
         not to divide loaders. One of a single rank says nothing, and always gets all images.
         """
-        if (trainer := running_trainer()) is not None:
+        trainer = running_trainer()
+        if trainer is not None:
             shard = Shard.of_trainer(trainer)
             if shard.world_size == 1 or isinstance(self, DistributedSampler):
                 return shard
@@ -145,7 +146,8 @@ class EpochSampler(Sampler[int]):
         return kind(self.count, self.seeding, self.passes, shard)
 
     def _agree_on_seed(self) -> None:
-        if (trainer := running_trainer()) is not None:
+        trainer = running_trainer()
+        if trainer is not None:
             self.seed = trainer.strategy.broadcast(self.seed)
         else:
             self.seed = global_seed(shared=True)

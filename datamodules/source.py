@@ -77,13 +77,15 @@ class Source:
         if not isinstance(spec, PublishedSpec):
             return synthetic_images()
         search = self._search(spec)
-        if images := self._open_local(search):
+        images = self._open_local(search)
+        if images:
             return images
         absence = search.explain_absence()
         if self.root.name.lower().endswith((*archive.SUFFIXES, parquet.SUFFIX)):
             raise DataError(f"{absence} Pass an existing archive, or a folder to download to.")
         # CIFARDataModule("cifar-100") sets root, and would quietly train on the default data set.
-        if spec is CIFAR10 and (meant := named_by(self.root.name)) and meant is not spec:
+        meant = named_by(self.root.name)
+        if spec is CIFAR10 and meant is not None and meant is not spec:
             raise DataError(
                 f'{absence} For {meant.name} pass name="{meant.name}"; for {spec.name}, pass a '
                 "root that is not named after another data set."
@@ -93,7 +95,8 @@ class Source:
                 download(self.root, spec, self.mirrors, verify=self.verify)
             except DataError as error:
                 raise DataError(f"{absence} {error}") from error
-        if images := self._open_local(self._search(spec)):
+        images = self._open_local(self._search(spec))
+        if images:
             return images
         raise DataError(f"{absence} Pass the folder that holds {spec.name}, or download=True.")
 

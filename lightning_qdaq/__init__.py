@@ -11,7 +11,7 @@ from pathlib import Path
 
 from lightning_qdaq import trial
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 _HOMES = {
     alias.name: node.module

@@ -19,7 +19,8 @@ def whole_number(name: str, value: object, least: int) -> int:
 
 
 def fraction(name: str, value: object) -> float:
-    if not 0 <= (number := _real(value)) <= 1:
+    number = _real(value)
+    if not 0 <= number <= 1:
         raise ArgumentError(f"{name} must be a number from 0 to 1, not {value!r}.")
     return number
 

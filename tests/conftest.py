@@ -7,10 +7,21 @@ import pytest
 from hypothesis import settings
 
 from lightning_qdaq import trial
-from tests import fake_nvml
+from tests import fake_nvml, quick
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=50)
 settings.load_profile("seeded")
+
+
+def pytest_addoption(parser):
+    parser.addoption(
+        "--quick", action="store_true", help="skip each test that starts a process or a Trainer"
+    )
+
+
+def pytest_configure(config):
+    if config.option.quick:
+        config.pluginmanager.register(quick)
 
 
 def pytest_ignore_collect(collection_path, config):

@@ -6,6 +6,7 @@ import signal
 import sys
 import time
 import traceback
+import warnings
 from contextlib import suppress
 
 import cloudpickle
@@ -58,6 +59,8 @@ def _serve(payload, environment, folder, output, sender):
     # A shell ignores these for a job in the background, and nohup does too.
     signal.signal(signal.SIGINT, signal.default_int_handler)
     signal.signal(signal.SIGHUP, signal.SIG_DFL)
+    for category in (DeprecationWarning, FutureWarning):  # As pyproject.toml has it for pytest.
+        warnings.filterwarnings("error", category=category, module=r"lightning_qdaq\.")
     if "FAKE_NVML" in environment:
         sys.modules["pynvml"] = fake_nvml.Nvml()
     if output is not None:

@@ -62,7 +62,8 @@ def read_archive(
             raise DataError(f"{title} is truncated or is no archive: {error}. {remedy}") from error
 
     layout = min(layouts, key=lambda layout: len(set(layout.batches) - set(members)))
-    if missing := [name for name in layout.batches if name not in members]:
+    missing = [name for name in layout.batches if name not in members]
+    if missing:
         raise DataError(f"{title} lacks {', '.join(missing)} of {spec.name}. {remedy}")
     files = {
         name: File(members[name], f"{name} in {title}", remedy)

@@ -44,7 +44,8 @@ def open_cached(form: Form, name: str, *, verify: bool) -> StoredImages:
     except RuntimeError as error:  # A container's user may have no home.
         _warn_uncached(name, error)
         return form.read()
-    if cached := _load(entry, fingerprint, verify):
+    cached = _load(entry, fingerprint, verify)
+    if cached:
         return cached
 
     with contextlib.ExitStack() as held:
@@ -52,7 +53,8 @@ def open_cached(form: Form, name: str, *, verify: bool) -> StoredImages:
         with contextlib.suppress(OSError, NotImplementedError):
             entry.parent.mkdir(parents=True, exist_ok=True)
             held.enter_context(FileLock(entry.with_suffix(".lock")))
-        if cached := _load(entry, fingerprint, verify):
+        cached = _load(entry, fingerprint, verify)
+        if cached:
             return cached
         # A change within the same tick as the one before would leave a file's times as they are.
         time.sleep(_CLOCK_TICK)

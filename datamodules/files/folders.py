@@ -59,7 +59,8 @@ def list_split(folder: Path) -> Split:
 
 def read_folders(spec: Spec, train: Split, test: Split) -> StoredImages:
     classes = _classes(train.folder, spec, list(train.classes))
-    if unknown := sorted(set(test.classes) - set(classes)):
+    unknown = sorted(set(test.classes) - set(classes))
+    if unknown:
         raise DataError(
             f"{test.folder / unknown[0]} is no class of {train.folder}. Rename or remove it."
         )

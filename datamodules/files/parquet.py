@@ -15,9 +15,9 @@ import numpy as np
 from lightning_qdaq.datamodules.catalog import IMAGE_BYTES, SHAPE, PublishedSpec, mentioned_in
 from lightning_qdaq.datamodules.files import archive
 from lightning_qdaq.datamodules.files.folders import decode_image, natural
+from lightning_qdaq.datamodules.files.order import official_rows
 from lightning_qdaq.datamodules.files.readers import File, checked_labels
 from lightning_qdaq.datamodules.images import Integers, Pixels, StoredImages
-from lightning_qdaq.datamodules.order import official_rows
 from lightning_qdaq.errors import DataError
 
 SUFFIX = ".parquet"
@@ -42,7 +42,8 @@ def check_shards(files: Sequence[Path]) -> None:
         listed = "".join(f"\n  {file}" for file in files)
         raise DataError(f"There are several files for one split:{listed}\nKeep one of them.")
     for file in files:
-        if (shard := _SHARD.search(file.stem)) and shard[2] and int(shard[2]) != len(files):
+        shard = _SHARD.search(file.stem)
+        if shard and shard[2] and int(shard[2]) != len(files):
             raise DataError(
                 f"{file} is one of {int(shard[2])} parts, but there are {len(files)}: "
                 f"{', '.join(file.name for file in files)}. Fetch all parts, and keep no others."
@@ -69,7 +70,8 @@ def read_parquet(spec: PublishedSpec, train: Sequence[Path], test: Sequence[Path
     pixels = np.concatenate([pixels for pixels, _ in parts])
     labels = np.concatenate([labels for _, labels in parts])
     count = sum(len(labels) for _, labels in parts[: len(train)])
-    if (rows := official_rows(labels[:count], spec)) is not None:
+    rows = official_rows(labels[:count], spec)
+    if rows is not None:
         pixels[:count], labels[:count] = pixels[rows], labels[rows]
     return StoredImages(pixels, labels, count, spec.classes)
 
@@ -112,7 +114,8 @@ def _read(file: Path, spec: PublishedSpec) -> tuple[Pixels, Integers]:
                 f"img and {spec.python.labels_key.removesuffix('s')}"
             )
         names = _class_names(opened.schema_arrow, label) or spec.classes
-        if (official := _official_labels(names, spec)) is None:
+        official = _official_labels(names, spec)
+        if official is None:
             listed = ", ".join(names[:12]) + (", ..." if len(names) > 12 else "")
             raise about.damaged(f"has {len(names)} classes ({listed}), not those of {spec.name}")
         labels = opened.read(columns=[label], use_threads=False).column(0).to_numpy()

@@ -44,9 +44,11 @@ class Search:
         if root.is_file():
             return forms.archived(root, self._spec, self._verify)
         homes = self._homes()
-        if form := self._official(homes, sure=True) or self._image_folders_as_named(homes):
+        form = self._official(homes, sure=True) or self._image_folders_as_named(homes)
+        if form:
             return form
-        if form := self._only([form for home in homes for form in self._others(home)]):
+        form = self._only([form for home in homes for form in self._others(home)])
+        if form:
             return form
         below = [entry for home in homes for entry in _entries(home) if entry not in homes]
         form = self._only([form for folder in below for form in self._one_down(folder)])
@@ -76,11 +78,12 @@ class Search:
         children = sorted(self._root.iterdir()) if self._root.is_dir() else []
         homes = [self._root, *(c for c in children if self._is_named(c) and c.is_dir())]
         # Hugging Face's cache keeps the files in datasets--OWNER--NAME/snapshots/COMMIT.
-        return [
-            place
-            for home in homes
-            for place in (home, *(_entries(home / "snapshots") if "--" in home.name else ()))
-        ]
+        places = []
+        for home in homes:
+            places.append(home)
+            if "--" in home.name:
+                places += _entries(home / "snapshots")
+        return places
 
     def _is_named(self, folder: Path) -> bool:
         repository = folder.parents[1] if folder.parent.name == "snapshots" else folder

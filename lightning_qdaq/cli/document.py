@@ -188,7 +188,8 @@ class _Constructor(SafeConstructor):
             node.value = halves.decode("utf-16", "surrogatepass")
         elif isinstance(node, nodes.ScalarNode):
             bare = node.value
-            if pasted := _PASTED.search(bare):
+            pasted = _PASTED.search(bare)
+            if pasted:
                 name = unicodedata.name(pasted[0], "character").lower()
                 problem = f"{bare[:40]!r} holds a {name} (U+{ord(pasted[0]):04X}). Type it again"
                 raise LineError(line, f"{problem} in ASCII, or quote the text to keep it.")

@@ -148,7 +148,8 @@ def _judge(name: str, result: _Result) -> Finding:
     where = "the CPU" if "cpu" in (result.slot or ()) else show_slot(result.slot or [])
     if result.status != "completed":
         return failed(name, f"On {where}: {headline(result).rstrip('.')}. Log: {result.log}.")
-    if problem := result.metrics.get("problem"):
+    problem = result.metrics.get("problem")
+    if problem:
         return failed(name, f"On {where}: {problem}")
     return passed(name, f"On {where}: {result.metrics['detail']}")
 
@@ -170,7 +171,8 @@ def _check_pinning(
             findings.append(failed("pinning", cause))
     usable = [gpu for gpu in free if gpu.index in good]
     shown = show_slot([gpu.index for gpu in usable]) if usable else "none"
-    if first := next((finding for finding in findings if finding.status == "failed"), None):
+    first = next((finding for finding in findings if finding.status == "failed"), None)
+    if first:
         return Finding("pinning", "failed", f"{first.detail} Passed: {shown}."), usable
     if not usable:
         return findings[0], usable
@@ -180,7 +182,8 @@ def _check_pinning(
 
 def _judge_resume(unbroken: _Result, resumed: _Result) -> Finding:
     for result in (unbroken, resumed):
-        if (finding := _judge("resume", result)).status != "passed":
+        finding = _judge("resume", result)
+        if finding.status != "passed":
             return finding
     assert isinstance(unbroken, TrialResult)
     assert isinstance(resumed, TrialResult)

@@ -69,7 +69,8 @@ def free_gpus(gpus: Sequence[Gpu], patience: float) -> tuple[list[Gpu], str]:
     try:
         while True:
             for slot in slots:
-                if lease := claimant.try_take(slot):
+                lease = claimant.try_take(slot)
+                if lease:
                     lease.release()
                     free += slot.gpus
             if free or time.monotonic() >= deadline:

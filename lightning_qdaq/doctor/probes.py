@@ -75,7 +75,8 @@ def metric(trial: Trial) -> Answer:
     with _refusing_to_wait(trial.device):
         for value, weight in pairs:
             mean.update(value, weight)
-    if not math.isclose(got := mean.compute().item(), expected, rel_tol=1e-9):
+    got = mean.compute().item()
+    if not math.isclose(got, expected, rel_tol=1e-9):
         return {"problem": f"A weighted mean is {got!r} instead of {expected!r}."}
     return {"detail": "A weighted mean of 100 values is right to nine digits."}
 
@@ -135,7 +136,8 @@ def ranks(trial: Trial) -> Answer:
     mean.update(torch.tensor(4.0 * trial.rank, device=trial.device), weight=1 + 2 * trial.rank)
     both: list[tuple[object, str]] = [("", "")] * 2
     torch.distributed.all_gather_object(both, (place, _fit(trial, lambda epoch: None)))
-    if (got := mean.compute().item()) != 3:
+    got = mean.compute().item()
+    if got != 3:
         return {"problem": f"A mean over both ranks is {got} instead of 3."}
     if both[0][0] == both[1][0]:
         return {"problem": f"Both ranks began on {place}."}

@@ -36,7 +36,8 @@ def set_cuda_device(cuda_device_id: Iterable[int | str] | int | str) -> None:
     if ids == _ALL:
         return
     mask = ",".join(ids)
-    if (before := os.environ.get("CUDA_VISIBLE_DEVICES")) is not None:
+    before = os.environ.get("CUDA_VISIBLE_DEVICES")
+    if before is not None:
         warnings.warn(
             f"CUDA_VISIBLE_DEVICES was already set to {before!r}, and is now {mask!r}. If a "
             "scheduler set it, these GPUs may be someone else's.",

@@ -72,7 +72,8 @@ def _as_array(values: Any) -> NDArray[Any]:
         return np.asarray(tensor.float() if tensor.is_floating_point() else tensor)
     if isinstance(values, list | tuple):
         items = [_as_array(item) for item in values]
-        if len(shapes := {item.shape for item in items}) > 1:
+        shapes = {item.shape for item in items}
+        if len(shapes) > 1:
             raise ArgumentError(f"All items must have one shape, but there are {sorted(shapes)}.")
         return np.array(items)
     return np.asarray(values)

@@ -47,7 +47,8 @@ def ensure_dir(path: str | os.PathLike[str]) -> None:
         >>> os.path.isdir("results/today")
         True
     """
-    if folder := os.path.dirname(path):
+    folder = os.path.dirname(path)
+    if folder:
         os.makedirs(folder, exist_ok=True)
 
 

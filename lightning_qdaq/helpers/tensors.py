@@ -136,7 +136,8 @@ def _moved(batch: Any, device: torch.device) -> Any:
     if isinstance(batch, list | tuple):
         rebuild = getattr(batch, "_make", type(batch))
         return rebuild([_moved(item, device) for item in batch])
-    if fields := _fields(batch):
+    fields = _fields(batch)
+    if fields:
         batch = copy.copy(batch)
         for name, item in fields.items():
             object.__setattr__(batch, name, _moved(item, device))

@@ -38,6 +38,8 @@ class Identity:
 
     @classmethod
     def new(cls, name: str | None, creator: FrameType) -> Identity:
+        if name is not None:
+            return cls(name, "", 0)
         file = os.path.basename(creator.f_code.co_filename)
         place = f"{file}:{creator.f_lineno}+{creator.f_lasti}"
         return cls(name, place, next(_counters[place]))

@@ -70,7 +70,8 @@ def launch(
     if size == 1:
         return main_func(*args)
     on_gpu = accelerator == "cuda"
-    if on_gpu and len(found := [s for s in find_slots("auto") if s.gpus]) < size:
+    found = [slot for slot in find_slots("auto") if slot.gpus] if on_gpu else []
+    if on_gpu and len(found) < size:
         lack = f"num_gpus is {size}, but {len(found)} GPU(s) are visible."
         raise ArgumentError(
             f"{lack} Ask for fewer, or pass accelerator='cpu'. {unmanaged_notice()}".rstrip()

@@ -4,6 +4,7 @@ import hashlib
 import io
 import json
 import pickle
+import random
 import tarfile
 import zipfile
 
@@ -11,10 +12,15 @@ import numpy as np
 import pytest
 import torch
 from PIL import Image
-from torchvision.transforms.functional import pil_to_tensor
+from torchvision.transforms.functional import pil_to_tensor, to_tensor
 
 from lightning_qdaq import CIFARDataModule, load_dataset
 from lightning_qdaq.datamodules.catalog import CIFAR10
+
+
+def noisy(image):
+    """A transform that draws from each of the global generators."""
+    return to_tensor(image) + random.random() + np.random.rand() + torch.rand(())
 
 
 class Sample:

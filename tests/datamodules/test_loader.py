@@ -15,17 +15,13 @@ from torchvision.transforms.functional import to_tensor
 
 from lightning_qdaq import ArgumentError
 from lightning_qdaq.datamodules import Recipe
-from tests.datamodules.files import joined, same, synthetic
+from tests.datamodules.files import joined, noisy, same, synthetic
 from tests.datamodules.models import Recorder, fitted, trainer
 from tests.fake_cuda import GPU, Copies, fake_cuda
 from tests.processes import in_process
 
 FULL = Recipe(padding="reflect", flip="alternate", cutout=8)
 RECIPES = ["standard", "none", "resnet50", pytest.param(FULL, id="full")]
-
-
-def noisy(image):
-    return to_tensor(image) + random.random() + np.random.rand() + torch.rand(())
 
 
 @pytest.mark.parametrize(("recipe", "side"), [("standard", 32), ("none", 32), ("resnet50", 224)])

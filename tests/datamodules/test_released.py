@@ -6,9 +6,8 @@ from pathlib import Path
 import pytest
 from lightning.pytorch import seed_everything
 
-from tests.datamodules.files import checksum, synthetic
+from tests.datamodules.files import checksum, noisy, synthetic
 from tests.datamodules.models import Recorder, fitted, trainer
-from tests.datamodules.test_loader import noisy
 
 
 @pytest.mark.parametrize(

@@ -6,8 +6,8 @@ import pytest
 import torch
 
 from lightning_qdaq import ArgumentError, CIFARDataModule, DataError
-from lightning_qdaq.datamodules import order
 from lightning_qdaq.datamodules.catalog import CIFAR10, CIFAR100
+from lightning_qdaq.datamodules.files import order
 from tests.datamodules.files import Sample, joined, opened, same
 
 NOISY = np.random.default_rng(1).integers(10, size=100)

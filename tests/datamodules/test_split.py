@@ -3,7 +3,7 @@ import pytest
 from hypothesis import given, strategies as st
 
 from lightning_qdaq import ArgumentError
-from lightning_qdaq.datamodules.split import split
+from lightning_qdaq.datamodules.selection import split
 
 LABELS = np.random.default_rng(0).permutation(200) % 10
 

@@ -11,7 +11,8 @@ def execute() -> int:
     gpus = gpu_status()
     if not gpus:
         print('No GPU is visible. With devices="auto", a sweep runs on the CPU.')
-        if notice := unmanaged_notice():
+        notice = unmanaged_notice()
+        if notice:
             print(notice)
         return 0
     rows = [

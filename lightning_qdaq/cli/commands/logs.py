@@ -27,7 +27,8 @@ def execute(folder: Path, trial: str | None, follow: bool) -> int:
         chosen = select(state.records.values(), [trial]) if trial else state.records.values()
         is_named = not trial or len(chosen) > 1
         for record in chosen:
-            if (log := state.log(record)) and (trial or record.status == "running"):
+            log = state.log(record)
+            if log and (trial or record.status == "running"):
                 logs.add(log, record.trial.name if is_named else "")
         logs.show_new()
         is_open = any(record.status in ("pending", "running", "interrupted") for record in chosen)
@@ -63,7 +64,8 @@ class _Logs:
 
     def show_new(self) -> None:
         for log, name in self._names.items():
-            if (size := _size(log)) <= self._read[log]:
+            size = _size(log)
+            if size <= self._read[log]:
                 continue
             if name and log != self._last:
                 print("\n" * self.has_shown + printable(f"==> {name} <=="))

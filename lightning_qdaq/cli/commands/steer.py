@@ -49,7 +49,8 @@ def _ask(root: Path, launcher: Claim, request: Request) -> Answer | None:
     try:
         while (answer := requests.collect(root, name)) is None:
             time.sleep(0.05)
-            if (still := launcher_of(root)) is None or still.token != launcher.token:
+            still = launcher_of(root)
+            if still is None or still.token != launcher.token:
                 return requests.collect(root, name)
             if time.monotonic() > deadline and requests.withdraw(root, name):
                 raise FolderError(
