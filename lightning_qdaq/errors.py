@@ -47,6 +47,10 @@ class SweepError(QdaqError):
         return type(self), (str(self), self.results)
 
 
+class ScoreError(SweepError, ArgumentError):
+    """The sweep has stopped because its scores would mislead. The message names the remedy."""
+
+
 class TrialFailure(QdaqError):
     """Fails a trial with a message that says it all, so that a traceback would only hide it."""
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import enum
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal
@@ -10,6 +11,47 @@ Mode = Literal["min", "max"]
 Status = Literal[
     "pending", "running", "completed", "pruned", "failed", "timeout", "interrupted", "cancelled"
 ]
+FAILED: tuple[Status, ...] = ("failed", "timeout")
+
+
+class Reason(str, enum.Enum):
+    """Why an attempt ended badly, where that changes what follows."""
+
+    NO_SPACE = "no space"  # The disk is full, which ends the sweep.
+    RESTART = "restart"  # It must start afresh, which uses no retry.
+    HOPELESS = "hopeless"  # A retry would fail in the same way.
+    NO_SCORE = "no score"  # It ran to its end, but has no value for the monitor.
+    KILLED = "killed"  # By SIGKILL: the kernel or a person, and never a GPU.
+
+
+class Consequence(enum.Enum):
+    """What a doubt does to a trial's place in the ranking."""
+
+    NOTE = enum.auto()  # Nothing.
+    ONE_SEED = enum.auto()  # The seeds of a configuration that have the doubt count as one.
+    NO_SCORE = enum.auto()  # It has no score.
+
+
+class DoubtKind(str, enum.Enum):
+    """What is in doubt about a trial."""
+
+    NOTE = "note"  # Something to know, which leaves the score right.
+    OTHER_WEIGHTS = "other weights"  # The checkpoint is not that of the score.
+    RELEASED_SCORE = "released score"  # A release stored a score that would now be another.
+    SAME_RANDOM_STATE = "same random state"  # Another seed trained from it too.
+    UNCLEAR_SCORE = "unclear score"  # The argument ``score`` must say which value is meant.
+    UNSOUND = "unsound"  # The reports may not be those of one whole run.
+
+    @property
+    def consequence(self) -> Consequence:
+        return _CONSEQUENCES.get(self, Consequence.NOTE)
+
+
+_CONSEQUENCES = {
+    DoubtKind.SAME_RANDOM_STATE: Consequence.ONE_SEED,
+    DoubtKind.UNCLEAR_SCORE: Consequence.NO_SCORE,
+    DoubtKind.UNSOUND: Consequence.NO_SCORE,
+}
 
 
 @dataclass(frozen=True, slots=True)
@@ -48,8 +90,8 @@ class TrialResult:
         seconds: The time that all of them took.
         history: A dict per report. Those of a Trainer have ``epoch`` and ``step``.
         metrics: The last value of each metric.
-        score: The number that the function returned, else the monitor's best value.
-        best_metrics: The report that had the monitor's best value; without one, ``metrics``.
+        score: What it is ranked by, as the sweep's ``score`` chooses it.
+        best_metrics: The report that gave the score; without one, ``metrics``.
         checkpoint: The weights that gave the score. If they were not saved, the last checkpoint.
         log: The file with its output.
         error: The traceback, or what ended the trial.
@@ -58,6 +100,8 @@ class TrialResult:
         stale: Whether other code than that of the latest call had a part in it.
         peak_memory: The most bytes that it held on one GPU, or ``None`` if that is not known.
         warnings: What casts doubt on it.
+        doubts: The kind of each of the ``warnings``.
+        last_score: Its score under ``score="last"``, if by default it is the monitor's best value.
     """
 
     id: str
@@ -82,3 +126,10 @@ class TrialResult:
     stale: bool = field(default=False, repr=False)
     peak_memory: int | None = field(default=None, repr=False)
     warnings: tuple[str, ...] = field(default=(), repr=False)
+    doubts: tuple[DoubtKind, ...] = field(default=(), repr=False)
+    last_score: float | None = field(default=None, repr=False)
+
+    @property
+    def has_failed(self) -> bool:
+        """Whether its status is ``"failed"`` or ``"timeout"``."""
+        return self.status in FAILED

@@ -3,32 +3,40 @@
 from __future__ import annotations
 
 import math
-import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 
 from lightning_qdaq.analysis.design import Config, Design
 from lightning_qdaq.analysis.labels import count_statuses, row_names, some
 from lightning_qdaq.analysis.ranking import Row
+from lightning_qdaq.analysis.replicates import computed, same_runs
 from lightning_qdaq.analysis.values import CLOCKS, numeric_metrics
-from lightning_qdaq.outcomes import TrialResult
+from lightning_qdaq.errors import ArgumentError, QdaqError
+from lightning_qdaq.objective import Objective
+from lightning_qdaq.outcomes import DoubtKind, TrialResult
 from lightning_qdaq.text import counted, printable
 
-# What differs between two runs even if they compute the same.
-_INCIDENTAL = re.compile(
-    r"time|second|elapsed|duration|speed|throughput|per_s|/s$|memory|(\b|_)(secs?|ms|seed|pid)(\b|_)",
-    re.IGNORECASE,
-)
-_BEYOND_CHANCE = 6  # Different values in which two runs agree.
 
-_Run = tuple[tuple[str, str], ...]
+def require_winner(trials: Sequence[TrialResult], objective: Objective) -> None:
+    """Raise an error that names the cause, if the completed trials cannot name a winner."""
+    done = [trial for trial in trials if trial.status == "completed"]
+    if not done:
+        return
+    for trial in done:
+        if DoubtKind.UNCLEAR_SCORE in trial.doubts:
+            question = trial.warnings[trial.doubts.index(DoubtKind.UNCLEAR_SCORE)]
+            raise ArgumentError(printable(f"There is no winner yet. {question}"))
+    objective.require_direction("Naming a winner")
+    if not any(trial.score is not None and math.isfinite(trial.score) for trial in done):
+        raise QdaqError(printable(f"There is no winner. {' '.join(_no_score(done))}".rstrip()))
 
 
 def find_doubts(trials: Sequence[TrialResult], rows: Sequence[Row], design: Design) -> list[str]:
+    """Return the warnings about one ranking."""
     everyone = [*trials, *design.confirming]
     own = list(_of_trials(everyone))
     # A trial that saw its seed replaced has said so, and knows the cause.
-    explained = {t.config_id for t in trials if any("identical" in text for text in t.warnings)}
+    explained = {t.config_id for t in trials if DoubtKind.SAME_RANDOM_STATE in t.doubts}
     texts = [
         *design.warnings,
         *_no_score(trials),
@@ -65,6 +73,8 @@ def _stale(trials: Iterable[TrialResult]) -> Iterator[str]:
 
 def _no_score(trials: Sequence[TrialResult]) -> Iterator[str]:
     done = [trial for trial in trials if trial.status == "completed"]
+    if any(DoubtKind.UNCLEAR_SCORE in trial.doubts for trial in done):
+        return  # That trial's own warning says it.
     unscored = [trial for trial in done if trial.score is None]
     if unscored and len(unscored) == len(done):
         known = [name for name in numeric_metrics(done) if name not in CLOCKS]
@@ -85,44 +95,33 @@ def _no_score(trials: Sequence[TrialResult]) -> Iterator[str]:
         )
 
 
-def _run(trial: TrialResult) -> _Run:
-    """All that it computed, as text so that NaN equals NaN."""
-    names = {n for n in trial.metrics if n not in CLOCKS and not _INCIDENTAL.search(n)}
-    values = [(n, repr(v)) for report in trial.history for n, v in report.items() if n in names]
-    return (*values, ("", repr(trial.score)))
-
-
 def _identical_seeds(trials: Iterable[TrialResult], design: Design) -> Iterator[str]:
     configs: dict[Config, list[TrialResult]] = defaultdict(list)
     for trial in trials:
         if trial.status == "completed" and trial.score is not None and math.isfinite(trial.score):
             configs[design.config(trial)].append(trial)
     repeated = [seeds for seeds in configs.values() if len(seeds) > 1]
-    certain: list[TrialResult] = []
-    constant: list[TrialResult] = []
-    for seeds in repeated:
-        if len({trial.score for trial in seeds}) == len(seeds):
-            continue
-        runs = defaultdict(list)
-        for trial in seeds:
-            runs[_run(trial)].append(trial)
-        for run, alike in runs.items():
-            if len(alike) > 1 and len({value for _, value in run}) >= _BEYOND_CHANCE:
-                certain += alike
-        constant += seeds if len(runs) == 1 else []
-
     remedy = (
-        "remove what replaces the trial's seed, such as seed_everything(42) or a seed in a "
-        "config file, and seed from trial.seed."
+        "If the function is deterministic, one seed is enough. Otherwise remove what replaces the "
+        "trial's seed, such as seed_everything(42) or a seed in a config file, and seed from "
+        "trial.seed."
     )
-    # A value or two can agree by chance, but hardly in all configurations and all their seeds.
-    everywhere = 0 < len(constant) == sum(map(len, repeated)) and not _may_be_a_tie(constant)
-    if found := constant if everywhere else certain:
+    groups = (group for seeds in repeated for group in same_runs([[trial] for trial in seeds]))
+    repeats = [seed[0] for group in groups if len(group) > 1 for seed in group]
+    if repeats:
         yield (
-            f"Different seeds gave identical {'runs' if certain else 'results'} in "
-            f"{_named(found)}, so they are no replicates, and their spread says nothing. If the "
-            f"function is deterministic, one seed is enough. Otherwise {remedy}"
+            f"Different seeds gave identical runs in {_named(repeats)}, so those of a "
+            f"configuration count as one seed. {remedy}"
         )
+    elif repeated and all(map(_is_constant, repeated)):
+        # A value or two can agree by chance, but hardly in all configurations and all their seeds.
+        constant = [trial for seeds in repeated for trial in seeds]
+        if not _may_be_a_tie(constant):
+            yield f"Different seeds gave identical results in {_named(constant)}. {remedy}"
+
+
+def _is_constant(seeds: Sequence[TrialResult]) -> bool:
+    return len({trial.score for trial in seeds}) == 1 and len(set(map(computed, seeds))) == 1
 
 
 def _may_be_a_tie(trials: Sequence[TrialResult]) -> bool:

@@ -17,7 +17,8 @@ from lightning_qdaq.analysis.readings import check_metric
 from lightning_qdaq.analysis.results import SweepResults
 from lightning_qdaq.analysis.values import numeric_metrics
 from lightning_qdaq.errors import ArgumentError
-from lightning_qdaq.outcomes import Mode, TrialResult
+from lightning_qdaq.objective import Objective, ScoreRule, check_score_rule
+from lightning_qdaq.outcomes import DoubtKind, Mode, TrialResult
 from lightning_qdaq.store.folder import read_state
 from lightning_qdaq.store.state import SweepState
 from lightning_qdaq.text import printable
@@ -41,6 +42,7 @@ def load_results(
     *others: str | os.PathLike[str],
     monitor: str | None = None,
     mode: Mode | None = None,
+    score: ScoreRule | None = None,
 ) -> SweepResults:
     """Return the results of every trial in the sweep's folder ``out``, also while it runs.
 
@@ -49,8 +51,9 @@ def load_results(
     Args:
         others: Folders to merge with it. A trial that is in two counts once, and rows of different
             code stay apart.
-        monitor: Rank by the best value of this metric, and not as the sweep did. Needs ``mode``.
+        monitor: Rank by this metric, and not as the sweep did. Needs ``mode``.
         mode: ``"min"`` if a lower score is better, else ``"max"``.
+        score: Which value is a trial's score, as for ``run_sweep``. By default the sweep's own.
     """
     for folder in (out, *others):
         if not isinstance(folder, str | os.PathLike):
@@ -61,59 +64,75 @@ def load_results(
         checks.metric_name("monitor", monitor)
     if mode is not None:
         checks.one_of("mode", mode, ("min", "max"))
+    if score is not None:
+        check_score_rule("score", score)
     roots = list(dict.fromkeys(Path(folder).expanduser().resolve() for folder in (out, *others)))
     states = [state for state in map(read_state, roots) if state.calls]
     if not states:
-        return SweepResults([], monitor=monitor, mode=mode or "min", out=roots[0])
+        return _results([], Objective(monitor, mode, score), roots[0], Design())
 
-    ranked_by, mode = _ranking(states, monitor, mode)
-    parts = [_part(state, dict.fromkeys(state.records), ranked_by, mode) for state in states]
+    objective = _common_objective(states, Objective(monitor, mode, score))
+    parts = [_part(state, dict.fromkeys(state.records), objective) for state in states]
     trials, design = merge(parts) if len(parts) > 1 else (parts[0].trials, parts[0].design)
-    is_new = any(state.calls[-1].monitor != ranked_by for state in states)
-    if ranked_by and is_new and any(trial.status == "completed" for trial in trials):
-        check_metric(ranked_by, numeric_metrics(trials))
-    return SweepResults(trials, monitor=ranked_by, mode=mode, out=roots[0], design=design)
+    is_new = any(state.objective.monitor != objective.monitor for state in states)
+    if objective.monitor and is_new and any(trial.status == "completed" for trial in trials):
+        check_metric(objective.monitor, numeric_metrics(trials))
+    return _results(trials, objective, roots[0], design)
 
 
 def results_of(
     state: SweepState, trials: Mapping[str, dict[str, Any] | None], out: Path | None
 ) -> SweepResults:
-    """The results of ``trials``: ids, each with the caller's own parameters if those are at hand.
+    """Return the results of ``trials``: ids, each with the caller's own parameters or ``None``.
 
     ``out`` is ``None`` if the folder is about to be deleted.
     """
     if not state.calls:
-        return SweepResults([], monitor=None, mode="min", out=out)
-    monitor, mode = state.calls[-1].monitor, state.calls[-1].mode
-    part = _part(state, trials, monitor, mode, with_paths=out is not None)
-    return SweepResults(part.trials, monitor=monitor, mode=mode, out=out, design=part.design)
+        return _results([], Objective(), out, Design())
+    part = _part(state, trials, state.objective, with_paths=out is not None)
+    return _results(part.trials, state.objective, out, part.design)
 
 
-def _ranking(
-    states: Sequence[SweepState], monitor: str | None, mode: Mode | None
-) -> tuple[str | None, Mode]:
-    """What the caller has left open follows from the folders, if they agree."""
-    calls = [state.calls[-1] for state in states]
-    monitors = {monitor or call.monitor for call in calls}
-    modes = {mode} if mode else {call.mode for call in calls if call.monitor in monitors}
-    if not modes:
-        raise ArgumentError(f"monitor={monitor!r} needs mode='min' or mode='max'.")
-    if len(monitors) > 1 or len(modes) > 1:
-        listed = "; ".join(
-            f"{state.root} by {call.mode} {call.monitor or 'score'}"
-            for state, call in zip(states, calls, strict=True)
-        )
-        raise ArgumentError(
-            printable(f"The folders are ranked differently: {listed}. Choose a monitor and a mode.")
-        )
-    return monitors.pop(), modes.pop()
+def _results(
+    trials: Sequence[TrialResult], objective: Objective, out: Path | None, design: Design
+) -> SweepResults:
+    if any(DoubtKind.UNCLEAR_SCORE in trial.doubts for trial in trials):
+        # The answer decides what every trial's score is, so until then none may rank.
+        trials = [replace(trial, score=None, last_score=None) for trial in trials]
+    return SweepResults(
+        trials,
+        monitor=objective.monitor,
+        mode=objective.mode,
+        score=objective.score,
+        out=out,
+        design=design,
+    )
+
+
+def _common_objective(states: Sequence[SweepState], given: Objective) -> Objective:
+    """Fill in what the caller has left open from the folders, which must agree on it."""
+    stored = [state.objective for state in states]
+    monitors = {given.monitor or each.monitor for each in stored}
+    alike = [each for each in stored if each.monitor in monitors]
+    modes = {given.mode or each.mode for each in alike} - {None}
+    # A sweep's way to pick among the values holds for another metric too.
+    usable = [each for each in stored if each in alike or each.score != "returned"]
+    scores = {given.score or each.score for each in usable}
+    if len(monitors) > 1 or len(modes) > 1 or len(scores) > 1:
+        listed = "; ".join(f"{state.root} by {state.objective}" for state in states)
+        way_out = "Choose a score." if len(scores) > 1 else "Choose a monitor and a mode."
+        raise ArgumentError(printable(f"The folders are ranked differently: {listed}. {way_out}"))
+    objective = Objective(
+        monitors.pop(), next(iter(modes), given.mode), next(iter(scores), given.score)
+    )
+    objective.check()
+    return objective
 
 
 def _part(
     state: SweepState,
     wanted: Mapping[str, dict[str, Any] | None],
-    monitor: str | None,
-    mode: Mode,
+    objective: Objective,
     *,
     with_paths: bool = True,
 ) -> Part:
@@ -125,14 +144,14 @@ def _part(
         record = state.records[key]
         if record.status == "pending" and not record.attempts and record.trial.config in dropped:
             continue  # An earlier call planned it, and it is no longer needed.
-        trial = state.result(record, params, monitor=monitor, mode=mode)
+        trial = state.result(record, params, objective=objective)
         trial = trial if with_paths else replace(trial, dir=None, checkpoint=None)
         (confirming if record.trial.confirms else trials).append(trial)
 
     makers = sorted({trial.spans[-1].call for trial in (*trials, *confirming) if trial.spans})
     warnings = [text for index in (*makers, -1) for text in state.calls[index].warnings]
-    if (monitor, mode) != (call.monitor, call.mode):
-        warnings += _ranked_anew(state, trials, bool(dropped))
+    if call.objective.has_direction and objective != call.objective:
+        warnings += _ranked_anew(state, trials, objective, drops=bool(dropped))
     design = Design(
         baseline=(None, call.baseline) if call.baseline else None,
         over=tuple(call.over),
@@ -144,10 +163,12 @@ def _part(
     return Part(state, trials, design)
 
 
-def _ranked_anew(state: SweepState, trials: Sequence[TrialResult], drops: bool) -> Iterator[str]:
-    call = state.calls[-1]
-    before = f"the {'highest' if call.mode == 'max' else 'lowest'} {call.monitor or 'score'}"
-    if any(trial.checkpoint for trial in trials):
+def _ranked_anew(
+    state: SweepState, trials: Sequence[TrialResult], objective: Objective, *, drops: bool
+) -> Iterator[str]:
+    before = state.objective
+    is_other_metric = (objective.monitor, objective.mode) != (before.monitor, before.mode)
+    if is_other_metric and any(trial.checkpoint for trial in trials):
         yield (
             f"The checkpoints in {state.root.name} were kept for {before}, so they need not hold "
             "the weights that gave these scores. For those, run a new sweep with this monitor."

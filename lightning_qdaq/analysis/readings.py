@@ -4,11 +4,15 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from typing import Literal
 
-from lightning_qdaq.analysis.ranking import Reading, read_score
+from lightning_qdaq.analysis.design import Design
+from lightning_qdaq.analysis.labels import row_names
+from lightning_qdaq.analysis.ranking import Reading, Row, rank, read_score
 from lightning_qdaq.analysis.values import CLOCKS, as_number, numeric_metrics
 from lightning_qdaq.errors import ArgumentError
+from lightning_qdaq.objective import Objective
 from lightning_qdaq.outcomes import TrialResult
 from lightning_qdaq.text import printable
 
@@ -26,6 +30,47 @@ def score_name(trials: Iterable[TrialResult], monitor: str | None) -> str:
         for trial in trials
     )
     return "score" if returned else monitor
+
+
+def ranking_notes(
+    trials: Sequence[TrialResult], rows: Sequence[Row], objective: Objective, design: Design
+) -> list[str]:
+    """Return the sentences below a ranking that say what it is ranked by."""
+    if all(trial.score is None for trial in trials):
+        return []
+    if not objective.has_direction:
+        return ["Not ranked: pass mode='min' or mode='max' to say which score is better."]
+    end = "highest" if objective.mode == "max" else "lowest"
+    notes = [f"Ranked by mean {score_name(trials, objective.monitor)}, {end} first."]
+    if objective.score == "mean":
+        notes.append(f"A trial's score is the mean of each fit's best {objective.monitor}.")
+    elif objective.score in ("last", 1):
+        notes.append(f"A trial's score is its last {objective.monitor}.")
+    elif isinstance(objective.score, int):
+        last = f"its last {objective.score} values of {objective.monitor}"
+        notes.append(f"A trial's score is the mean of {last}.")
+    other = _winner_by_last_value(trials, rows, objective, design)
+    if other is not None:
+        notes.append(
+            f"A trial's score is its best {objective.monitor}. With score='last', "
+            f"{printable(row_names(rows)[other])} would win."
+        )
+    return notes
+
+
+def _winner_by_last_value(
+    trials: Sequence[TrialResult], rows: Sequence[Row], objective: Objective, design: Design
+) -> int | None:
+    """Return the place of the row that would win under ``score="last"``, if it is not the first."""
+    if len(rows) < 2 or all(trial.last_score in (None, trial.score) for trial in trials):
+        return None
+    by_last = [t if t.last_score is None else replace(t, score=t.last_score) for t in trials]
+    others = rank(by_last, objective.mode, design)
+    winner, former = design.config(others[0].trials[0]), design.config(rows[0].trials[0])
+    former_mean = next(row.mean for row in others if design.config(row.trials[0]) == former)
+    if not objective.is_better(others[0].mean, than=former_mean):
+        return None
+    return next(i for i, row in enumerate(rows) if design.config(row.trials[0]) == winner)
 
 
 def check_metric(metric: str, known: Sequence[str]) -> None:

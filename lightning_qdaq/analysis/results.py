@@ -14,14 +14,15 @@ from lightning_qdaq.analysis.comparison import Comparison, choose_pair, verdict
 from lightning_qdaq.analysis.curves import curve_metrics, learning_curves
 from lightning_qdaq.analysis.design import Design
 from lightning_qdaq.analysis.display.ranking_table import Ranking
-from lightning_qdaq.analysis.doubts import find_doubts
+from lightning_qdaq.analysis.doubts import find_doubts, require_winner
 from lightning_qdaq.analysis.labels import count_statuses
 from lightning_qdaq.analysis.ranking import Row, best_trial, rank, showing
-from lightning_qdaq.analysis.readings import At, check_metric, readings, score_name
+from lightning_qdaq.analysis.readings import At, check_metric, ranking_notes, readings, score_name
 from lightning_qdaq.analysis.records import csv_text, data_frame, trial_columns, write_file
 from lightning_qdaq.analysis.summary import Summary
 from lightning_qdaq.analysis.timing import TimeReport, measure_time
 from lightning_qdaq.errors import ArgumentError, QdaqError
+from lightning_qdaq.objective import Objective, ScoreRule
 from lightning_qdaq.outcomes import Mode, TrialResult
 from lightning_qdaq.text import printable
 
@@ -30,15 +31,14 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
-_BEST_END = {"min": "lowest", "max": "highest"}
-
 
 class SweepResults(Sequence[TrialResult]):
     """The trials of a sweep, in the order of the grid.
 
     Attributes:
         monitor: The metric that ranks trials, if there is one.
-        mode: ``"min"`` if a lower score is better, else ``"max"``.
+        mode: ``"min"`` if a lower score is better, ``"max"`` if a higher one is, or ``None``.
+        objective: The two, together with the sweep's ``score``.
         out: The sweep's folder, or ``None`` for jobs that were started without one.
 
     Example:
@@ -46,6 +46,7 @@ class SweepResults(Sequence[TrialResult]):
         >>> results = run_sweep(
         ...     lambda trial: (trial.params["x"] - 2) ** 2,
         ...     {"x": [1, 2, 3]},
+        ...     mode="min",
         ...     devices=["cpu"],
         ...     progress=False,
         ... )
@@ -58,14 +59,16 @@ class SweepResults(Sequence[TrialResult]):
         trials: Sequence[TrialResult],
         *,
         monitor: str | None,
-        mode: Mode,
+        mode: Mode | None,
         out: Path | None,
         design: Design | None = None,
+        score: ScoreRule | None = None,
     ) -> None:
         self._trials = tuple(trials)
         self._design = design or Design()
         self.monitor = monitor
         self.mode = mode
+        self.objective = Objective(monitor, mode, score)
         self.out = out
 
     def __len__(self) -> int:
@@ -107,11 +110,7 @@ class SweepResults(Sequence[TrialResult]):
         design = self._design if over is None else replace(self._design, over=self._over(over))
         shown, remarks = readings(self._trials, self.monitor, metric, at)
         rows = rank(self._trials, self.mode, design)
-        notes = []
-        if any(trial.score is not None for trial in self._trials):
-            name, end = score_name(self._trials, self.monitor), _BEST_END[self.mode]
-            after = " Dropped rows come after the others." if any(r.dropped for r in rows) else ""
-            notes.append(f"Ranked by mean {name}, {end} first.{after}")
+        notes = ranking_notes(self._trials, rows, self.objective, design)
         if design.over:
             notes.append(f"A seed's value is its mean over {', '.join(design.over)}.")
         doubts = find_doubts(self._trials, rows, design)
@@ -140,6 +139,8 @@ class SweepResults(Sequence[TrialResult]):
         """
         if metric is not None:
             checks.metric_name("metric", metric)
+        if a is None or b is None:
+            require_winner(self._trials, self.objective)
         design = self._design
         # A row of summary(over=...) is measured against one that is a mean over the same.
         if given := next((row for row in (a, b) if isinstance(row, Row)), None):
@@ -172,12 +173,12 @@ class SweepResults(Sequence[TrialResult]):
     @property
     def best(self) -> TrialResult:
         """The best trial of the best configuration."""
-        return best_trial(self._best_row(), self.mode)
+        return best_trial(self._best_row(), self.objective.require_direction("best"))
 
     @property
     def failed(self) -> list[TrialResult]:
         """The trials whose status is ``"failed"`` or ``"timeout"``."""
-        return [trial for trial in self._trials if trial.status in ("failed", "timeout")]
+        return [trial for trial in self._trials if trial.has_failed]
 
     def time_report(self) -> TimeReport:
         """Return each device's busy share, and the phases of the trials that had a ``Timer``."""
@@ -229,13 +230,19 @@ class SweepResults(Sequence[TrialResult]):
 
     def _with(self, trials: Sequence[TrialResult], design: Design) -> SweepResults:
         return SweepResults(
-            trials, monitor=self.monitor, mode=self.mode, out=self.out, design=design
+            trials,
+            monitor=self.monitor,
+            mode=self.mode,
+            out=self.out,
+            design=design,
+            score=self.objective.score,
         )
 
     def _rows(self) -> list[Row]:
         return rank(self._trials, self.mode, self._design)
 
     def _best_row(self) -> Row:
+        require_winner(self._trials, self.objective)
         for row in self._rows():
             if row.n:
                 return row

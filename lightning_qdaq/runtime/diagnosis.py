@@ -25,7 +25,8 @@ _COMPLAINT = re.compile(r"(?i:\b(?:error|fatal)\b ?:)|^[\w.]*(?:Error|Exception)
 _LAST_WORDS = 40  # How many lines loggers and exit handlers may print after the cause.
 _OUT_OF_MEMORY = re.compile(
     r"CUDA out of memory|CUDA error: out of memory|CUDA_ERROR_OUT_OF_MEMORY|CUDA failure.*out of m"
-    r"|CU(?:BLAS|DNN)_STATUS_ALLOC_FAILED|cudaErrorMemoryAllocation|torch\S*\.OutOfMemoryError",
+    r"|CU(?:BLAS|DNN)_STATUS_ALLOC_FAILED|cudaErrorMemoryAllocation|torch\S*\.OutOfMemoryError"
+    r"|CUDNN_STATUS\w*_DEVICE_ALLOCATION_FAILED|(?:\[CUDA\]|CUDA driver error): out of memory",
     re.IGNORECASE,
 )
 _MEMORY_HINT = "CUDA out of memory: use smaller batches, or fewer trials_per_device."
@@ -45,9 +46,14 @@ def as_shown(text: str) -> list[str]:
     return [line.rstrip().rpartition("\r")[2] for line in lines]
 
 
+def is_out_of_memory(text: str | None) -> bool:
+    """Return whether an error says, in any library's words, that the GPU's memory ran out."""
+    return _OUT_OF_MEMORY.search(text or "") is not None
+
+
 def with_memory_hint(text: str) -> str:
-    """Libraries word it in several ways, and the scheduler looks for the hint's."""
-    return f"{text}\n{_MEMORY_HINT}" if _OUT_OF_MEMORY.search(text) else text
+    """Return an error with the way out, if it says that the GPU's memory ran out."""
+    return f"{text}\n{_MEMORY_HINT}" if is_out_of_memory(text) else text
 
 
 def excerpt(output: str) -> str:

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from lightning_qdaq.devices.hold import Terms
+from lightning_qdaq.objective import Objective, ScoreRule
 from lightning_qdaq.outcomes import Mode
 from lightning_qdaq.runtime.roles import Role
 from lightning_qdaq.snapshot.process_state import ProcessState
@@ -20,10 +21,15 @@ class Rules:
     role: Role
     threads: int = 1
     monitor: str | None = None
-    mode: Mode = "min"
+    mode: Mode | None = None
     timeout: float | None = None
     stall: float | None = None
     prunes: bool = False
+    score: ScoreRule | None = None
+
+    @property
+    def objective(self) -> Objective:
+        return Objective(self.monitor, self.mode, self.score)
 
 
 @dataclass(frozen=True)

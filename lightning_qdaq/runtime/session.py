@@ -177,7 +177,7 @@ class Session:
 
     def as_loss(self, value: float) -> float:
         """A value of the monitor, turned so that the lowest is best."""
-        return value if self.context.rules.mode == "min" else -value
+        return self.context.rules.objective.as_loss(value)
 
     def note_loss(self, loss: float) -> None:
         if not math.isnan(loss) and (self.best is None or loss < self.best):

@@ -5,11 +5,20 @@ from __future__ import annotations
 from dataclasses import dataclass, field, fields
 from typing import Any, ClassVar, Literal, get_args
 
-from lightning_qdaq.outcomes import Mode, Status
+from lightning_qdaq.objective import Objective, ScoreRule
+from lightning_qdaq.outcomes import DoubtKind, Mode, Reason, Status
+
+FORMAT = 3
 
 # A unit of the user's code by its key: the file that people know it by, and its digest.
 Fingerprint = dict[str, list[str]]
 _UNSTORED = {"unstored": True}  # Travels between the processes, but is not written.
+
+# The sources of reports, beside "fit 2" and "STAGE/fit 1".
+VALIDATE = "validate"
+TEST = "test"
+RETURNED = "returned"  # The dict that the function returned.
+UNNUMBERED_FIT = "fit"  # Any fit of format 1, which does not say which weights gave a report.
 
 
 @dataclass(frozen=True, slots=True)
@@ -22,19 +31,28 @@ class Call:
         over: The parameters that rows leave out.
         warnings: What casts doubt on the call as a whole.
         races: Whether ``race`` or ``prune`` decides which trials run.
+        assumes_min: Whether ``mode`` stays ``"min"`` in a later call that gives none.
+        format: The format of the release that made the call.
     """
 
     kind: ClassVar[str] = "call"
     uid: str
     time: float
     monitor: str | None
-    mode: Mode
+    mode: Mode | None
     threads: int
     code: Fingerprint
     baseline: str | None = None
     over: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
     races: bool = False
+    score: ScoreRule | None = None
+    assumes_min: bool = False
+    format: int = FORMAT
+    objective: Objective = field(init=False, repr=False, compare=False, metadata=_UNSTORED)
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "objective", Objective(self.monitor, self.mode, self.score))
 
 
 @dataclass(frozen=True, slots=True)
@@ -112,7 +130,9 @@ class Report:
     """Entry ``index`` of the history, which now ends with it.
 
     Attributes:
-        source: ``"fit 2"`` or ``"STAGE/fit 1"`` during a fit, and ``"validate"`` or ``"test"``.
+        source: ``"fit 2"`` or ``"STAGE/fit 1"`` during a fit, or one of the sources above.
+            ``None`` for a report of the user's own code.
+        training: For a report outside a fit, the stage and the trained model that it is about.
     """
 
     kind: ClassVar[str] = "report"
@@ -120,6 +140,7 @@ class Report:
     metrics: dict[str, Any]
     awaits_verdict: bool = field(default=False, metadata=_UNSTORED)
     source: str | None = None
+    training: str | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -165,15 +186,19 @@ class Weights:
 
 @dataclass(frozen=True, slots=True)
 class Reseeded:
-    """The first fit began under another seed than the trial's.
+    """The code has seeded a generator itself. Whether that is a fault shows among the seeds.
 
     Attributes:
-        digest: Of the weights and the random state from which it began.
+        seed: The seed that PyTorch then had, unless that is the trial's own.
+        digest: Of the random state from which it trained.
+        is_sure: Whether two seeds with this digest are one run. Otherwise the trial's seed may have
+            had another way in, and they are one run only if their results agree too.
     """
 
     kind: ClassVar[str] = "seed"
-    seed: int
+    seed: int | None
     digest: str
+    is_sure: bool = True
 
 
 @dataclass(frozen=True, slots=True)
@@ -208,6 +233,10 @@ class Doubt:
 
     kind: ClassVar[str] = "warning"
     text: str
+    about: DoubtKind = DoubtKind.NOTE
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "about", DoubtKind(self.about))  # JSON has only its value.
 
 
 @dataclass(frozen=True, slots=True)
@@ -223,14 +252,15 @@ class Cause:
     """Why the attempt is about to fail, where that changes what should follow. It is not kept.
 
     Attributes:
-        reason: ``"no space"`` ends the sweep, ``"restart"`` tries again without using a retry, and
-            ``"hopeless"`` tries no more.
         text: It leads the attempt's error.
     """
 
     kind: ClassVar[str] = "cause"
-    reason: Literal["no space", "restart", "hopeless"]
+    reason: Reason
     text: str
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "reason", Reason(self.reason))  # JSON has only its value.
 
 
 @dataclass(frozen=True, slots=True)
@@ -247,6 +277,7 @@ class Outcome:
 
     Attributes:
         score: The number that the function returned.
+        reason: Why it failed, where that changes what follows.
         signalled: A signal that asks processes to stop, such as SIGTERM, was the cause.
         seconds: How long the attempt took, where it ran.
         value: For ``launch``, the pickled return value or exception.
@@ -259,6 +290,11 @@ class Outcome:
     signalled: bool = field(default=False, metadata=_UNSTORED)
     value: bytes | None = field(default=None, repr=False, metadata=_UNSTORED)
     seconds: float | None = field(default=None, compare=False, metadata=_UNSTORED)
+    reason: Reason | None = None
+
+    def __post_init__(self) -> None:
+        if self.reason is not None:
+            object.__setattr__(self, "reason", Reason(self.reason))  # JSON has only its value.
 
 
 # What a running trial tells. Each can be applied twice to no further effect.
@@ -288,7 +324,7 @@ _KEYS = {
 }
 # The field of an event that holds one of a few words. Damage to it can leave valid JSON.
 _WORDS = {
-    Call.kind: ("mode", get_args(Mode)),
+    Call.kind: ("mode", (*get_args(Mode), None)),
     Outcome.kind: ("status", get_args(Status)),
     Marked.kind: ("status", ("cancelled", "pending")),
 }
@@ -301,7 +337,10 @@ def to_json(event: Event | Fact) -> dict[str, Any]:
 
 
 def from_json(data: Any) -> Event:
-    """Raises ``LookupError``, ``TypeError`` or ``AttributeError`` if ``data`` is no event."""
+    """Return the event that ``data`` stands for.
+
+    Raises ``LookupError``, ``TypeError``, ``ValueError`` or ``AttributeError`` if it is none.
+    """
     kind = data.pop("event")
     if kind in _WORDS and data[_WORDS[kind][0]] not in _WORDS[kind][1]:
         raise LookupError(kind)

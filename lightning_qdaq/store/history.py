@@ -7,45 +7,43 @@ import math
 import re
 import sys
 from collections.abc import Iterable
+from functools import lru_cache
 from typing import Any
-
-from lightning_qdaq.outcomes import Mode
 
 History = list[dict[str, Any]]
 
+# The words in the names of metrics that differ between two runs even if they compute the same.
+_INCIDENTAL = re.compile(
+    r"epoch|step|seed|pid|(run|wall|cpu|gpu|date)?times?(stamp)?|timer|timing|m?s|(milli)?secs?"
+    r"|(milli)?seconds?|minutes|hours|elapsed|duration|eta|latency|speed|throughput|fps|sps|memory"
+    r"|mem"
+)
+_WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])")
+
 
 def monitored(history: History, monitor: str | None) -> History:
-    """The entries that have a number for ``monitor``."""
+    """Return the entries that have a number for ``monitor``."""
     return [entry for entry in history if isinstance(entry.get(monitor or ""), int | float)]
 
 
-def best_entry(history: History, monitor: str | None, mode: Mode) -> dict[str, Any] | None:
-    """The first with the best value; one with NaN only if all have it."""
-    if monitor is None:
-        return None
-    sign = 1 if mode == "min" else -1
-    entries = monitored(history, monitor)
-    return min(entries, key=lambda e: (math.isnan(e[monitor]), sign * e[monitor]), default=None)
-
-
-def is_best_outside_fit(history: History, monitor: str | None, mode: Mode) -> bool:
-    """Whether a report that is no ``fit``'s, such as a baseline, beats all those that are."""
-    fitted = best_entry([e for e in history if {"epoch", "step"} <= e.keys()], monitor, mode)
-    best = best_entry(history, monitor, mode)
-    if not (monitor and fitted and best):
-        return False
-    return best is not fitted and not math.isclose(best[monitor], fitted[monitor], rel_tol=1e-4)
+@lru_cache(maxsize=1024)
+def is_incidental(metric: str) -> bool:
+    """Return whether the metric is a clock, a timing or the like, and so no result."""
+    words = [word.lower() for word in _WORD.findall(metric)]
+    if len(words) > 1:  # Lightning names a loss "loss_epoch" or "loss_step".
+        words = [word for word in words if word not in ("epoch", "step")]
+    return any(_INCIDENTAL.fullmatch(word) for word in words)
 
 
 def within_floats(value: Any) -> Any:
-    """``value``, but infinity for an integer that no float can hold."""
+    """Return ``value``, but infinity for an integer that no float can hold."""
     if isinstance(value, int) and abs(value) > sys.float_info.max:
         return math.inf if value > 0 else -math.inf
     return value
 
 
 def near_miss(monitor: str, names: Iterable[str]) -> str | None:
-    """The name that ``monitor`` looks like a misspelling of, or that Lightning has made of it."""
+    """Return the name that ``monitor`` seems to misspell, or that Lightning has made of it."""
 
     def letters(name: str) -> str:
         return re.sub(r"[\W_]|dataloader_idx_\d+|_epoch$", "", name.lower())

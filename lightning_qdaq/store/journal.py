@@ -11,9 +11,8 @@ from pathlib import Path
 from typing import Any
 
 from lightning_qdaq.errors import FolderError
-from lightning_qdaq.store.events import Event, from_json, to_json
-
-FORMAT = 2
+from lightning_qdaq.store.events import FORMAT, Event, from_json, to_json
+from lightning_qdaq.store.migration import upgrade
 
 _HEADER = {"journal": "lightning-qdaq", "format": FORMAT}
 _FLOAT = "$float"  # JSON has no NaN and no infinity.
@@ -36,7 +35,7 @@ def read_events(path: Path) -> list[Event | int]:
         try:
             text = line.decode()
             data = json.loads(text, object_hook=_revive) if _FLOAT in text else json.loads(text)
-            events.append(from_json(data))
+            events.append(from_json(upgrade(data)))
         except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
             if line.strip():
                 events.append(number)
@@ -58,8 +57,9 @@ class Journal:
             content = self._file.readall()
             self._size = content.rfind(b"\n") + 1
             self._file.truncate(self._size)
-            if content.startswith(_line(_HEADER | {"format": 1})):
-                # Format 2 only adds to format 1, whose readers must not meet its words.
+            older = tuple(_line(_HEADER | {"format": number}) for number in range(1, FORMAT))
+            if content.startswith(older):
+                # An older release must not meet the events that follow.
                 with path.open("r+b") as file:
                     file.write(_line(_HEADER))
         except OSError as error:

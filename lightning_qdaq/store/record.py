@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 
-from lightning_qdaq.outcomes import Status
+from lightning_qdaq.outcomes import FAILED, Reason, Status
 from lightning_qdaq.store import events
 from lightning_qdaq.store.history import History, within_floats
 
@@ -29,6 +29,7 @@ class Record:
     Attributes:
         entries: The history, and beyond ``length`` what an attempt may yet resume past.
         sources: Where each entry that has a source comes from, by its index.
+        trainings: Likewise, what each entry from outside a fit is about.
         weights: What each checkpoint holds and which attempt said so, by its path; newest last.
         origin: The first of the attempts whose work is part of the result.
         mark: What someone has made of it since its last attempt began.
@@ -41,17 +42,30 @@ class Record:
     origin: int = 0
     returned: float | None = None
     error: str | None = None
+    reason: Reason | None = None
     checkpoint: str | None = None
     sources: dict[int, str | None] = field(default_factory=dict)
+    trainings: dict[int, str | None] = field(default_factory=dict)
     weights: dict[str, tuple[events.Weights, int]] = field(default_factory=dict)
     reseeded: events.Reseeded | None = None
-    doubts: tuple[str, ...] = ()
+    doubts: tuple[events.Doubt, ...] = ()
     mark: Status | None = None
 
     @property
     def status(self) -> Status:
         status = self.attempts[-1].status if self.attempts else "pending"
-        return status if status in ("running", "completed", "pruned") else self.mark or status
+        if status in ("running", "completed", "pruned"):
+            return status
+        return self.mark or status
+
+    @property
+    def has_failed(self) -> bool:
+        return self.status in FAILED
+
+    @property
+    def is_unscored(self) -> bool:
+        """Whether it ran to its end, and failed only because it had no value for the monitor."""
+        return self.status == "failed" and self.reason is Reason.NO_SCORE
 
     @property
     def is_kept(self) -> bool:
@@ -61,6 +75,13 @@ class Record:
     def history(self) -> History:
         return [entry for entry in self.entries[: self.length] if entry]
 
+    def training_of(self, index: int) -> str | None:
+        """Return a name for the training that entry ``index`` is about, if that is known."""
+        source = self.sources.get(index)
+        if source in (None, events.VALIDATE, events.TEST, events.RETURNED):
+            return self.trainings.get(index)
+        return source
+
     def apply(self, fact: events.Fact, time: float, call: int) -> None:
         if isinstance(fact, events.Marked):
             self.mark = fact.status
@@ -69,19 +90,12 @@ class Record:
             self.apply(events.Start(["?"], 0, True), time, call)  # Its own line is damaged.
         match fact:
             case events.Start():
-                if not fact.checkpoint:
-                    self.origin, self.checkpoint = len(self.attempts), None
-                    if self.attempts and self.attempts[-1].call != call:  # It may have been fixed.
-                        self.doubts, self.reseeded = (), None
-                if self.status == "running":  # The line of its end is damaged.
-                    self.attempts[-1].status = "interrupted"
-                self.error = self.returned = self.mark = None
-                self.attempts.append(Attempt(fact.slot, fact.lane, call, time, time))
+                self._start(fact, time, call)
             case events.Report():
                 self._report(fact)
             case events.Outcome():
                 self.attempts[-1].status = fact.status
-                self.returned, self.error = fact.score, fact.error
+                self.returned, self.error, self.reason = fact.score, fact.error, fact.reason
             case events.Resumed():
                 self.length = fact.count
                 self.origin = min(self.origin, max(len(self.attempts) - 2, 0))
@@ -102,9 +116,20 @@ class Record:
                 attempt.place = fact
             case events.PeakMemory():
                 self.attempts[-1].peak_memory = fact.bytes
-            case events.Doubt() if fact.text not in self.doubts:
-                self.doubts += (fact.text,)
+            case events.Doubt() if fact not in self.doubts:
+                self.doubts += (fact,)
         self.attempts[-1].end = time
+
+    def _start(self, start: events.Start, time: float, call: int) -> None:
+        if not start.checkpoint:
+            self.origin = len(self.attempts)
+            self.checkpoint = self.reseeded = None
+            if self.attempts and self.attempts[-1].call != call:  # The cause may have been removed.
+                self.doubts = ()
+        if self.status == "running":  # The line of its end is damaged.
+            self.attempts[-1].status = "interrupted"
+        self.error = self.reason = self.returned = self.mark = None
+        self.attempts.append(Attempt(start.slot, start.lane, call, time, time))
 
     def _report(self, report: events.Report) -> None:
         index = report.index
@@ -118,3 +143,5 @@ class Record:
         self.length = index + 1
         if report.source or index in self.sources:
             self.sources[index] = report.source
+        if report.training or index in self.trainings:
+            self.trainings[index] = report.training

@@ -1,123 +1,292 @@
-"""Where a trial's score comes from: the checkpoint with its weights, and the doubts about both."""
+"""Work out a trial's score from its history and from what it returned."""
 
 from __future__ import annotations
 
 import math
-import os
-from contextlib import suppress
-from pathlib import Path
+import statistics
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 
-from lightning_qdaq.outcomes import Mode
-from lightning_qdaq.store import paths
-from lightning_qdaq.store.history import best_entry, is_best_outside_fit, monitored
+from lightning_qdaq.objective import Objective
+from lightning_qdaq.outcomes import DoubtKind
+from lightning_qdaq.store.events import RETURNED, TEST, VALIDATE, Doubt
+from lightning_qdaq.store.history import near_miss
 from lightning_qdaq.store.record import Record
 
-_EVALUATIONS = ("validate", "test")
-_OUTSIDE_FIT = (
-    "The score comes from outside fit, such as from validate() or test(), so it may be that of a "
-    "baseline or of the test set. Monitor a metric that only fit logs, or return the score."
-)
-_SEVERAL_FITS = (
-    "The score is the best of several fits, which flatters it. Return the score that you mean, "
-    "such as the mean of the folds, or log the monitor in one fit only."
-)
+_ROUNDING = 1e-4  # The relative difference between two computations of one value.
+_CLOCKS = ("epoch", "step")
 
 
-def trace(
-    root: Path,
-    record: Record,
-    monitor: str | None,
-    mode: Mode,
-    returned: float | None,
-    *,
-    as_run: bool,
-) -> tuple[Path | None, list[str]]:
-    """The trial's checkpoint, and what casts doubt on it or on the score.
+@dataclass(frozen=True, slots=True)
+class Score:
+    """A trial's score.
+
+    Attributes:
+        value: ``None`` if it has none, or if it is unclear which value is meant.
+        index: The entry of the history whose weights and other metrics go with it.
+        doubt: Why it is unclear, or why a released score may mislead.
+        last: The monitor's last value, where the score is its best by default.
+    """
+
+    value: float | None = None
+    index: int | None = None
+    doubt: Doubt | None = None
+    last: float | None = None
+
+
+def score_of(
+    record: Record, objective: Objective, returned: float | None, *, is_released: bool = False
+) -> Score:
+    """Return the trial's score under ``objective``.
 
     Args:
-        returned: The score, if the function gave it.
-        as_run: Whether the trial ran under this ``monitor`` and ``mode``.
+        returned: The number that the function returned, if that may count.
+        is_released: Whether a release stored the result. It then keeps the score that it had.
     """
+    values = _Values(record, objective)
+    if objective.score == "returned":
+        return _returned_score(values, returned)
+    if objective.score is not None:
+        return _chosen_score(values)
+    score = _default_score(values, returned)
+    return _released_score(values, returned, score) if is_released else score
+
+
+def curve(record: Record, monitor: str | None) -> list[float]:
+    """Return the monitor's values that count for the score, in their order."""
+    return [record.entries[index][monitor or ""] for index in _counting(record, monitor)]
+
+
+class _Values:
+    """The values that a trial has reported for the monitor, by their indices in its history.
+
+    Attributes:
+        counting: The indices from which a score may come.
+    """
+
+    def __init__(self, record: Record, objective: Objective) -> None:
+        self.record = record
+        self.objective = objective
+        self.monitor = objective.monitor or ""
+        self.counting = _counting(record, objective.monitor)
+
+    def __getitem__(self, index: int) -> float:
+        return float(self.record.entries[index][self.monitor])
+
+    def best(self, indices: Sequence[int]) -> int:
+        """Return the first of ``indices`` with the best value; with NaN only if all have it."""
+        sign = self.objective.sign
+        return min(indices, key=lambda index: (math.isnan(self[index]), -sign * self[index]))
+
+    def fits(self) -> list[list[int]]:
+        """Return the counting indices, split wherever a training begins anew."""
+        fits: list[list[int]] = []
+        for position, index in enumerate(self.counting):
+            has_more = position + 1 < len(self.counting)
+            if not fits or self._begins_anew(fits[-1], index, has_more=has_more):
+                fits.append([])
+            fits[-1].append(index)
+        return fits
+
+    def _begins_anew(self, fit: list[int], index: int, *, has_more: bool) -> bool:
+        record = self.record
+        first, before, entry = (record.entries[i] for i in (fit[0], fit[-1], index))
+        if "fold" in before and "fold" in entry and before["fold"] != entry["fold"]:
+            return True
+        training_before, training = record.training_of(fit[-1]), record.training_of(index)
+        if training_before and training and training_before != training:
+            # A Trainer that is given more epochs goes on with the same run.
+            clocks = [clock for clock in _CLOCKS if _has_number(clock, before, entry)]
+            return not clocks or any(entry[clock] <= before[clock] for clock in clocks)
+        if not _has_number("epoch", first, before, entry):
+            return False
+        # One report with an earlier epoch may only sum up the run, as "the best was epoch 0".
+        return has_more and bool(entry["epoch"] <= first["epoch"] < before["epoch"])
+
+
+def _has_number(name: str, *entries: dict[str, object]) -> bool:
+    return all(isinstance(entry.get(name), int | float) for entry in entries)
+
+
+def _reporting(record: Record, name: str | None) -> list[int]:
+    """Return the indices of the entries that have a number for ``name``."""
+    if name is None:
+        return []
     entries = record.entries[: record.length]
-    scored = monitored(entries, monitor)
-    best = best_entry(scored, monitor, mode)
-    if best is None or monitor is None:
-        return _fallback(root, record), []
-    if returned is not None and best[monitor] != returned == scored[-1][monitor]:
-        best = scored[-1]  # The function has returned the last value.
-    index = next(i for i, entry in enumerate(entries) if entry is best)
-    holder = _holder(root, record, index)
-    checkpoint = holder or _fallback(root, record)
-    if returned is not None:
-        return checkpoint, []
-    doubts = _origin_doubts(record, monitor, mode, index)
-    # Of a report with no source, nothing says which weights gave it.
-    is_missed = holder is None and (record.sources.get(index) or not as_run)
-    if holder is None and checkpoint and checkpoint.name == paths.LAST_CHECKPOINT:
-        is_missed = is_missed or (best is not scored[-1] and _is_trainers(best))
-    if checkpoint and is_missed and (record.is_kept or not as_run):
-        held = "last" if checkpoint.name == paths.LAST_CHECKPOINT else "best by another measure"
-        doubts.append(
-            "The weights that gave the score were not saved, or are gone: the checkpoint holds "
-            f"those that were {held}. For the scored ones, run the configuration in a new folder "
-            f"with monitor={monitor!r} and mode={mode!r}."
+    return [i for i, entry in enumerate(entries) if isinstance(entry.get(name), int | float)]
+
+
+def _counting(record: Record, monitor: str | None) -> list[int]:
+    """Return the indices of fit's values, or else of all but test's, or else of test's."""
+    indices = _reporting(record, monitor)
+    if not record.sources:
+        return indices
+    of_fit = [i for i in indices if record.sources.get(i) not in (None, VALIDATE, TEST, RETURNED)]
+    tested = [record.entries[i][monitor or ""] for i in indices if record.sources.get(i) == TEST]
+
+    def is_of_test(index: int) -> bool:
+        source = record.sources.get(index)
+        is_handed_on = source == RETURNED and record.entries[index][monitor or ""] in tested
+        return source == TEST or is_handed_on
+
+    return of_fit or [index for index in indices if not is_of_test(index)] or indices
+
+
+def _chosen_score(values: _Values) -> Score:
+    """Return the score under a rule that picks among the monitor's values."""
+    rule, indices = values.objective.score, values.counting
+    if not indices:
+        text = (
+            f"score={rule!r} needs values of the monitor {values.monitor!r}, and none was "
+            "reported. Correct monitor, or pass score='returned' to rank by the returned number."
         )
-    return checkpoint, doubts
+        return _unclear(values, text)
+    if rule == "best":
+        best = values.best(indices)
+        return Score(values[best], best)
+    if rule == "mean":
+        bests = [values.best(fit) for fit in values.fits()]
+        return Score(_mean([values[index] for index in bests]), values.best(bests))
+    count = rule if isinstance(rule, int) else 1
+    return Score(_mean([values[index] for index in indices[-count:]]), indices[-1])
 
 
-def last_checkpoint(root: Path, record: Record) -> Path | None:
-    found = paths.last_checkpoints(f"{root}/{record.trial.dir}/{paths.CHECKPOINTS}")
-    with suppress(OSError):  # A running trial may be replacing one.
-        found.sort(key=os.path.getmtime)
-    return found[-1] if found else None
+def _returned_score(values: _Values, returned: float | None) -> Score:
+    if returned is not None:
+        return Score(returned, _entry_for(values, returned))
+    record = values.record
+    for index in _reporting(record, values.objective.monitor):
+        if record.sources.get(index) == RETURNED:
+            return Score(values[index], _entry_for(values, values[index]))
+    text = (
+        "score='returned' needs a returned number, and the trial returned none. Return one, or "
+        "leave score out to rank by a monitor."
+    )
+    return _unclear(values, text)
 
 
-def _is_trainers(entry: dict[str, object]) -> bool:
-    return {"epoch", "step"} <= entry.keys()
+def _default_score(values: _Values, returned: float | None) -> Score:
+    """Return the score where a trial allows only one sensible reading, and else say so."""
+    if returned is not None:
+        if _may_stand(values, returned):
+            return Score(returned, _entry_for(values, returned))
+        text = (
+            f"The returned number is no value of the monitor {values.monitor!r}, so either could "
+            "be the score. Pass score='best' or score='last' to rank by the monitor, or "
+            "score='returned' with the mode that suits the number."
+        )
+        return _unclear(values, text)
+    if not values.counting:
+        return Score()
+    if values.record.status == "completed" and len(values.fits()) > 1:
+        text = (
+            f"Several fits reported the monitor {values.monitor!r}, as in a loop over folds. Pass "
+            "score='mean' for the mean of each fit's best, score='best' for the best of all, or "
+            "score='last' for the last value. Or return the number that you mean."
+        )
+        return _unclear(values, text)
+    best = values.best(values.counting)
+    return Score(values[best], best, last=values[values.counting[-1]])
 
 
-def _holder(root: Path, record: Record, index: int) -> Path | None:
-    holders = [saved for saved, _ in reversed(record.weights.values()) if saved.index == index]
-    for saved in sorted(holders, key=lambda saved: saved.path.endswith(paths.LAST_CHECKPOINT)):
-        path, twin = root / saved.path, root / (saved.twin or saved.path)
-        if twin.exists() and _is_same(twin, path, root / record.trial.dir):
-            return twin
-        if path.exists():
-            return path
-    return None
+def _released_score(values: _Values, returned: float | None, today: Score) -> Score:
+    """Return the returned number, or else the best value from any source."""
+    reported = _reporting(values.record, values.objective.monitor)
+    if returned is not None:
+        score = Score(returned, _entry_for(values, returned))
+    elif reported:
+        best = values.best(reported)
+        score = Score(values[best], best, last=today.last)
+    else:
+        return today
+    assert score.value is not None
+    if today.doubt:
+        cause = today.doubt.text
+    elif today.value is None or math.isnan(score.value) or _is_close(score.value, today.value):
+        return score
+    else:
+        cause = (
+            "It comes from outside fit, so it may be that of a baseline or of the test set. Pass "
+            "score='best' to rank by the values of fit."
+        )
+    text = f"The score is the one that an earlier release stored. {cause}"
+    return replace(score, doubt=Doubt(text, DoubtKind.RELEASED_SCORE))
 
 
-def _is_same(twin: Path, path: Path, own_folder: Path) -> bool:
-    try:
-        ours, theirs = path.stat(), twin.stat()
-    except OSError:  # `keep` has spared only the twin. Elsewhere, anyone may have replaced it.
-        return twin.is_relative_to(own_folder)
-    # Copying a folder parts its hard links, and may keep their times.
-    return (ours.st_size, ours.st_mtime_ns) == (theirs.st_size, theirs.st_mtime_ns)
+def _unclear(values: _Values, text: str) -> Score:
+    if values.record.status != "completed":
+        return Score()
+    index = values.best(values.counting) if values.counting else None
+    return Score(None, index, Doubt(text, DoubtKind.UNCLEAR_SCORE))
 
 
-def _fallback(root: Path, record: Record) -> Path | None:
-    if record.checkpoint and (root / record.checkpoint).exists():
-        return root / record.checkpoint
-    best = f"{root}/{record.trial.dir}/{paths.CHECKPOINTS}/{paths.BEST_CHECKPOINT}"
-    return Path(best) if os.path.exists(best) else last_checkpoint(root, record)
+def _entry_for(values: _Values, returned: float) -> int | None:
+    """Return the monitor's last entry if the function returned that value, and else its best."""
+    if not values.counting:
+        return None
+    best, last = values.best(values.counting), values.counting[-1]
+    return last if values[best] != returned == values[last] else best
 
 
-def _origin_doubts(record: Record, monitor: str, mode: Mode, index: int) -> list[str]:
-    # Format 1 has no sources, also for the first part of a trial that was resumed since.
-    is_old = index not in record.sources and _is_trainers(record.entries[index])
-    if is_old or not record.sources:
-        is_outside = record.checkpoint and is_best_outside_fit(record.history, monitor, mode)
-        return [_OUTSIDE_FIT] if is_outside else []
-    fits: dict[str, list[dict[str, float]]] = {}
-    for i, source in record.sources.items():
-        if source and source not in _EVALUATIONS and i < record.length:
-            fits.setdefault(source, []).append(record.entries[i])
-    bests = [best for entries in fits.values() if (best := best_entry(entries, monitor, mode))]
-    score = record.entries[index][monitor]
-    # Validating the best weights again gives their score once more, but for rounding.
-    if any(math.isclose(best[monitor], score, rel_tol=1e-4) for best in bests):
-        return [_SEVERAL_FITS] if len(bests) > 1 else []
-    source = record.sources.get(index)
-    is_outside = source in _EVALUATIONS if source else bool(bests)
-    return [_OUTSIDE_FIT] if fits and is_outside else []
+def _may_stand(values: _Values, returned: float) -> bool:
+    """Return whether the returned number is in the monitor's terms, and so shares its mode."""
+    if not values.monitor or not math.isfinite(returned):
+        return True
+    reported = _reporting(values.record, values.monitor)
+    if not reported:
+        return not _is_unrelated_metric(values, returned)
+    if any(_is_rounded(returned, values[index]) for index in reported):
+        return True
+    fits = values.fits()
+    return len(fits) > 1 and not _sums_up_opposite_metric(values, fits, returned)
+
+
+def _other_metrics(values: _Values) -> list[str]:
+    names = dict.fromkeys(name for entry in values.record.history for name in entry)
+    return [name for name in names if name not in (*_CLOCKS, values.monitor)]
+
+
+def _is_unrelated_metric(values: _Values, returned: float) -> bool:
+    """Return whether it is the value of a metric for which the absent monitor is no other name."""
+    record = values.record
+    names = [
+        name
+        for name in _other_metrics(values)
+        if any(record.entries[index][name] == returned for index in _reporting(record, name))
+    ]
+    is_meant = near_miss(values.monitor, names) or any(values.monitor in name for name in names)
+    return bool(names) and not is_meant
+
+
+def _sums_up_opposite_metric(values: _Values, fits: list[list[int]], returned: float) -> bool:
+    """Return whether it is the fits' mean of a metric that falls where the monitor rises."""
+    entries = values.record.entries
+    for name in _other_metrics(values):
+        if not _has_number(name, *(entries[index] for index in values.counting)):
+            continue
+        curves = [[entries[index][name] for index in fit] for fit in fits]
+        picks = ([c[-1] for c in curves], list(map(min, curves)), list(map(max, curves)))
+        if not any(_is_close(returned, _mean(pick)) for pick in picks):
+            continue
+        ours = [values[index] for index in values.counting]
+        theirs = [value for fit in curves for value in fit]
+        if all(map(math.isfinite, ours + theirs)) and statistics.covariance(ours, theirs) < 0:
+            return not any(_is_close(returned, mean) for mean in _own_means(values, fits))
+    return False
+
+
+def _own_means(values: _Values, fits: list[list[int]]) -> tuple[float, float]:
+    lasts, bests = [values[fit[-1]] for fit in fits], [values[values.best(fit)] for fit in fits]
+    return _mean(lasts), _mean(bests)
+
+
+def _is_close(a: float, b: float) -> bool:
+    return math.isclose(a, b, rel_tol=_ROUNDING)
+
+
+def _is_rounded(returned: float, value: float) -> bool:
+    return _is_close(returned, value) or any(round(value, n) == returned for n in range(2, 7))
+
+
+def _mean(numbers: Sequence[float]) -> float:
+    return sum(numbers) / len(numbers)

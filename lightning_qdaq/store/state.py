@@ -10,17 +10,17 @@ from pathlib import Path
 from typing import Any
 
 from lightning_qdaq.errors import warn
-from lightning_qdaq.outcomes import Mode, Span, TrialResult
-from lightning_qdaq.store import events, handover, paths, scores
+from lightning_qdaq.objective import Objective
+from lightning_qdaq.outcomes import Consequence, Reason, Span, TrialResult
+from lightning_qdaq.store import events, handover, paths, weights
 from lightning_qdaq.store.code import CodeHistory
 from lightning_qdaq.store.events import Call, Event, Fact, Outcome, TrialEvent
-from lightning_qdaq.store.history import History, best_entry, monitored, near_miss
+from lightning_qdaq.store.history import History, monitored, near_miss
 from lightning_qdaq.store.identity import decode
 from lightning_qdaq.store.jobs import JobFolder
 from lightning_qdaq.store.record import Record
-
-_NO_CALL = Call("", 0.0, None, "min", 0, {})  # Stands in for one whose line is damaged.
-_UNSCORED = "The trial neither reported the monitor "
+from lightning_qdaq.store.scores import Score, score_of
+from lightning_qdaq.store.seeding import RandomStates
 
 
 class SweepState:
@@ -45,7 +45,12 @@ class SweepState:
         self.damage: list[str] = []
         self.is_call_lost = False
         self.code = CodeHistory(self.calls)
-        self._reseeded: dict[str, set[str]] = {}  # Trials, by the digest that they began from.
+        self.random_states = RandomStates(self.records)
+
+    @property
+    def objective(self) -> Objective:
+        """What the latest call ranks by."""
+        return self.calls[-1].objective if self.calls else Objective()
 
     def replay(self, journal: Iterable[Event | int]) -> None:
         """``journal`` has the number of a damaged line in the place of its event."""
@@ -60,7 +65,7 @@ class SweepState:
 
     def apply(self, event: Event) -> None:
         if not self.calls and not isinstance(event, Call):
-            self.calls.append(_NO_CALL)
+            self.calls.append(Call("", 0.0, None, None, 0, {}))  # Its own line is damaged.
         match event:
             case TrialEvent():
                 record = self.records.get(event.id) or self._undefined(event.id)
@@ -68,7 +73,7 @@ class SweepState:
                 if isinstance(event.fact, events.Used):
                     self.code.add(record, event.fact.code)
                 elif isinstance(event.fact, events.Reseeded):
-                    self._reseeded.setdefault(event.fact.digest, set()).add(event.id)
+                    self.random_states.add(event.id, event.fact)
             case events.Definition():
                 self.records[event.id] = record = self.undefined.pop(event.id, Record(event))
                 record.trial = event
@@ -89,9 +94,10 @@ class SweepState:
             self.dropped, self.finished = {}, None
         if self.calls and call.monitor != self.calls[-1].monitor:
             # A trial that lacked only a mistyped monitor has completed after all.
-            for record in filter(is_unscored, self.records.values()):
-                if not call.monitor or monitored(record.history, call.monitor):
-                    record.attempts[-1].status, record.error = "completed", None
+            for record in self.records.values():
+                if record.is_unscored and _has_monitor(record, call.monitor):
+                    record.attempts[-1].status = "completed"
+                    record.error = record.reason = None
         self.calls.append(call)
         self.is_call_lost = False
 
@@ -112,16 +118,17 @@ class SweepState:
         warn(self.damage[-1])
 
     def event(self, record: Record, fact: Fact, now: float) -> TrialEvent:
-        """``fact`` as the journal keeps it."""
+        """Return ``fact`` as the journal keeps it."""
         if isinstance(fact, events.BestSaved):
             fact = replace(fact, path=self._relative(fact.path))
         elif isinstance(fact, events.Weights):
             twin = fact.twin and self._relative(fact.twin)
             fact = replace(fact, path=self._relative(fact.path), twin=twin)
         elif isinstance(fact, Outcome) and fact.status == "completed" and fact.score is None:
-            monitor, history = self.calls[-1].monitor, record.history
-            if monitor and not monitored(history, monitor):
-                fact = Outcome("failed", error=_lack_of(monitor, history))
+            monitor = self.objective.monitor
+            if monitor and not _has_monitor(record, monitor):
+                error = _lack_of(monitor, record.history)
+                fact = Outcome("failed", error=error, reason=Reason.NO_SCORE)
         return TrialEvent(record.trial.id, now, fact)
 
     def _relative(self, path: str) -> str:
@@ -155,40 +162,57 @@ class SweepState:
         return self.root.joinpath(record.trial.dir, record.trial.log) if record.trial.log else None
 
     def last_checkpoint(self, record: Record) -> Path | None:
-        """The newest from which an attempt may go on, of any stage."""
-        return scores.last_checkpoint(self.root, record) if record.attempts else None
+        """Return the newest checkpoint from which an attempt may go on, of any stage."""
+        return weights.last_checkpoint(self.root, record) if record.attempts else None
+
+    def score(self, record: Record, objective: Objective | None = None) -> Score:
+        """Return the trial's score under ``objective``, which is by default the latest call's."""
+        objective = objective or self.objective
+        # Another metric than the call's also takes the place of a returned number.
+        counts = objective.monitor == self.objective.monitor or objective.score == "returned"
+        returned = record.returned if counts else None
+        score = score_of(record, objective, returned, is_released=self.is_released(record))
+        if any(doubt.about.consequence is Consequence.NO_SCORE for doubt in record.doubts):
+            return replace(score, value=None, last=None)
+        return score
+
+    def is_released(self, record: Record) -> bool:
+        """Return whether a release with an older format ran the trial's last attempt."""
+        return self._last_call(record).format < events.FORMAT
+
+    def _last_call(self, record: Record) -> Call:
+        return self.calls[record.attempts[-1].call if record.attempts else -1]
 
     def result(
         self,
         record: Record,
         params: dict[str, Any] | None = None,
         *,
-        monitor: str | None = None,
-        mode: Mode | None = None,
+        objective: Objective | None = None,
     ) -> TrialResult:
-        """What is known of ``record``, ranked as by the latest call unless told otherwise.
+        """Return what is known of ``record``.
 
         Args:
             params: The caller's own objects, where it has them.
-            monitor: Another metric than the call's also takes the place of a returned number.
+            objective: By default that of the latest call.
         """
-        call, history, attempts = self.calls[-1], record.history, record.attempts
-        score = record.returned if monitor in (None, call.monitor) else None
-        monitor, mode = monitor or call.monitor, mode or call.mode
-        is_redeemed = is_unscored(record) and bool(monitored(history, monitor))
+        objective = objective or self.objective
+        if record.is_unscored and monitored(record.history, objective.monitor):
+            # It lacked only the sweep's own monitor.
+            completed = replace(record.attempts[-1], status="completed")
+            record = replace(record, attempts=[*record.attempts[:-1], completed], error=None)
+        history, attempts = record.history, record.attempts
         metrics = {name: value for entry in history for name, value in entry.items()}
-        best = best_entry(history, monitor, mode)
-        ran = self.calls[attempts[-1].call] if attempts else call
-        checkpoint, doubts = scores.trace(
-            self.root,
-            record,
-            monitor,
-            mode,
-            score,
-            as_run=(monitor, mode) == (ran.monitor, ran.mode),
+        score = self.score(record, objective)
+        ran = self._last_call(record)
+        as_run = (objective.monitor, objective.mode) == (ran.monitor, ran.mode)
+        checkpoint, other_weights = weights.scored_checkpoint(
+            self.root, record, score.index, objective, as_run=as_run
         )
-        if score is None and best is not None and monitor:
-            score = float(best[monitor])
+        if record.returned is not None and score.value == record.returned:
+            other_weights = None  # A returned number need not belong to any one report.
+        found = (self.random_states.doubt(record), score.doubt, other_weights)
+        doubts = [*record.doubts, *filter(None, found)]
         phases: dict[str, float] = {}
         for attempt in attempts:
             for name, seconds in (attempt.phases or {}).items():
@@ -200,39 +224,26 @@ class SweepState:
             config_id=trial.config,
             params=dict(params) if params else {k: decode(v) for k, v in trial.params.items()},
             seed=trial.seed,
-            status="completed" if is_redeemed else record.status,
+            status=record.status,
             dir=self.folder(record),
             slot=list(attempts[-1].slot) if attempts else None,
             attempts=len(attempts),
             seconds=sum(attempt.end - attempt.start for attempt in attempts),
             history=history,
             metrics=metrics,
-            score=score,
-            best_metrics=dict(best or metrics),
+            score=score.value,
+            best_metrics=dict(metrics if score.index is None else record.entries[score.index]),
             checkpoint=checkpoint,
             log=self.log(record),
-            error=None if is_redeemed else record.error,
+            error=record.error,
             phases=phases,
             spans=tuple(Span(a.slot, a.lane, a.call, a.start, a.end, a.status) for a in attempts),
             stale=bool(self.code.changes(record)),
             peak_memory=max(filter(None, (a.peak_memory for a in attempts)), default=None),
-            warnings=(*record.doubts, *self._same_start(record), *doubts),
+            warnings=tuple(doubt.text for doubt in doubts),
+            doubts=tuple(doubt.about for doubt in doubts),
+            last_score=score.last,
         )
-
-    def _same_start(self, record: Record) -> Iterator[str]:
-        if (start := record.reseeded) is None:
-            return
-        others = (self.records.get(trial) for trial in self._reseeded[start.digest])
-        if any(
-            other.trial.config == record.trial.config and other.reseeded == start
-            for other in others
-            if other and other is not record
-        ):
-            yield (
-                "The seeds began from identical weights and random state, so they are no "
-                f"replicates: the code or its config sets the seed {start.seed}. Remove that, as "
-                "the sweep seeds each trial, or pass it trial.seed, or {seed} in a command."
-            )
 
     def touch_running(self) -> None:
         """Count the attempts that are running as lasting until now."""
@@ -241,9 +252,13 @@ class SweepState:
                 record.attempts[-1].end = time.time()
 
 
+def _has_monitor(record: Record, monitor: str | None) -> bool:
+    return monitor is None or bool(monitored(record.history, monitor))
+
+
 def _lack_of(monitor: str, history: History) -> str:
     names = dict.fromkeys(name for entry in history for name in entry)
-    error = f"{_UNSCORED}{monitor!r} nor returned a number. "
+    error = f"The trial neither reported the monitor {monitor!r} nor returned a number. "
     error += f"It reported: {', '.join(names) or 'nothing'}."
     if meant := near_miss(monitor, names):
         error += f" With monitor={meant!r}, the same call ranks it and trains nothing again."
@@ -257,5 +272,4 @@ def _lack_of(monitor: str, history: History) -> str:
 
 
 def is_unscored(record: Record) -> bool:
-    """Whether it ran to its end, and failed only because it had no value for the monitor."""
-    return record.status == "failed" and (record.error or "").startswith(_UNSCORED)
+    return record.is_unscored
