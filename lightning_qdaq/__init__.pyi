@@ -20,6 +20,7 @@ from lightning_qdaq.errors import (
     DeviceTimeoutError as DeviceTimeoutError,
     FolderError as FolderError,
     QdaqError as QdaqError,
+    ScoreError as ScoreError,
     SweepError as SweepError,
 )
 from lightning_qdaq.helpers.args import (

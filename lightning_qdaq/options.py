@@ -13,13 +13,14 @@ from typing import Any, Literal
 
 from lightning_qdaq import checks
 from lightning_qdaq.errors import ArgumentError
+from lightning_qdaq.objective import Objective, ScoreRule, check_score_rule
 from lightning_qdaq.outcomes import Mode
 from lightning_qdaq.trial import Trial
 
 Check = Callable[[str, Any], object]
 _MOST_PACKED = 4
 # Those whose values are words of ours, and so are taken in any letter case.
-_WORDS = ("devices", "trials_per_device", "mode", "on_failure", "on_change", "backend")
+_WORDS = ("devices", "trials_per_device", "mode", "score", "on_failure", "on_change", "backend")
 
 
 def _option(default: object, doc: str, check: Check | None = None) -> Any:
@@ -104,7 +105,16 @@ class Options:
     )
     monitor: str | None = _option(None, "The metric that ranks trials.", checks.metric_name)
     mode: Mode | None = _option(
-        None, "Whether the lowest or the highest score is best.", _one_of("min", "max")
+        None,
+        "Whether the lowest or the highest score is best. Without it, nothing is ranked.",
+        _one_of("min", "max"),
+    )
+    score: ScoreRule | None = _option(
+        None,
+        'Which value is the score: the ``"best"`` or ``"last"`` of the monitor, the mean of so '
+        'many last reports, the ``"mean"`` of the best of each fit, or the ``"returned"`` number. '
+        "Without it, the sweep stops where that is unclear.",
+        check_score_rule,
     )
     timeout: float | None = _option(None, "Seconds allowed per attempt.", checks.seconds)
     stall: float | None = _option(
@@ -150,6 +160,15 @@ class Options:
         """The most trials that can share a slot."""
         return _MOST_PACKED if self.trials_per_device == "auto" else int(self.trials_per_device)
 
+    @property
+    def objective(self) -> Objective:
+        return Objective(self.monitor, self.mode, self.score)
+
+    def needing_direction(self) -> list[str]:
+        """Return the names of the options in use that act on which score is the better."""
+        names = ("search", "race", "prune", "confirm", "keep")
+        return [name for name in names if getattr(self, name)]
+
     def __post_init__(self) -> None:
         for option in fields(self):
             value, check = getattr(self, option.name), option.metadata["check"]
@@ -157,5 +176,6 @@ class Options:
                 object.__setattr__(self, option.name, value := value.lower())
             if check and not (value is None and option.default is None):
                 check(option.name, value)
-        if self.monitor is not None and self.mode is None:
-            raise ArgumentError(f"monitor={self.monitor!r} needs mode='min' or mode='max'.")
+        if self.mode is None:  # A study has a direction of its own.
+            object.__setattr__(self, "mode", getattr(self.search, "mode", None))
+        self.objective.check()

@@ -19,7 +19,7 @@ TERMINAL = Path("terminal.txt")
 
 def launcher(fn, grid=None, *, output=TERMINAL, **options):
     """Start a sweep into ``out`` on two CPU slots, with its output in ``TERMINAL``."""
-    options = {"devices": ["cpu", "cpu"], "out": "out", "threads": 1, **options}
+    options = {"devices": ["cpu", "cpu"], "out": "out", "threads": 1, "mode": "min", **options}
     return Call(run_sweep, fn, grid, output=output, **options)
 
 

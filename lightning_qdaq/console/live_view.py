@@ -10,7 +10,7 @@ from contextlib import redirect_stderr
 from lightning_qdaq.analysis.failures import cause_of
 from lightning_qdaq.console.screens import Screen
 from lightning_qdaq.errors import warn
-from lightning_qdaq.store.history import best_entry, monitored
+from lightning_qdaq.store.history import monitored
 from lightning_qdaq.store.record import Record
 from lightning_qdaq.store.state import SweepState
 from lightning_qdaq.text import show_duration, show_slot
@@ -92,7 +92,7 @@ class LiveView:
         if record.is_kept:
             self._done += 1
             self._durations = (self._durations[0] + 1, self._durations[1] + seconds)
-        elif record.status in ("failed", "timeout") and not again:
+        elif record.has_failed and not again:
             self._failed.add(record.trial.id)
         verb = "timed out" if record.status == "timeout" else record.status
         news = f"{self._label(record)}: {verb} after {show_duration(seconds)}"
@@ -150,11 +150,12 @@ class LiveView:
         return "  ".join(parts)
 
     def _score(self, record: Record) -> str:
-        call = self._sweep.calls[-1]
-        if record.returned is not None:
-            return f", score {record.returned:.4g}"
-        best = best_entry(record.history, call.monitor, call.mode)
-        return f", best {call.monitor} {best[call.monitor]:.4g}" if best and call.monitor else ""
+        score, objective = self._sweep.score(record), self._sweep.objective
+        if score.value is None:
+            return ""
+        is_best = record.returned is None and objective.score in (None, "best")
+        name = f"best {objective.monitor}" if is_best else "score"
+        return f", {name} {score.value:.4g}"
 
     def _totals(self) -> str:
         done, failed = self.kept + self._done, len(self._failed)

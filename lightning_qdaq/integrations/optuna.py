@@ -86,6 +86,13 @@ class OptunaSearch:
     def names(self) -> Collection[str] | None:
         return None if callable(self.space) else self.space.keys()
 
+    @property
+    def mode(self) -> Mode | None:
+        """The direction of the study that it was given."""
+        if self._given is None:
+            return None
+        return "max" if self._given.directions[0].name == "MAXIMIZE" else "min"
+
     def check(self, mode: Mode) -> None:
         directions = [d.name.lower() for d in self._given.directions] if self._given else None
         if directions not in (None, [_DIRECTIONS[mode]]):

@@ -28,7 +28,9 @@ def unwanted(results: SweepResults, keep: int, *, races: bool, is_over: bool) ->
     spared = results.baseline.trials if results.baseline else ()
     unsettled = ("pending", "running", "interrupted", *(() if is_over else ("failed", "timeout")))
     rows = [row for row in results.summary() if all(t.status not in unsettled for t in row.trials)]
-    has_ranking = any(trial.score is not None for trial in results)
+    has_ranking = results.objective.has_direction and any(
+        trial.score is not None for trial in results
+    )
     for row in rows[keep:] if has_ranking or keep == 0 else ():
         for trial in row.trials:
             has_lost = trial.status in ("completed", "pruned") and trial not in spared

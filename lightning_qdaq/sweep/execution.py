@@ -29,6 +29,7 @@ from lightning_qdaq.sweep.changes import heed_earlier
 from lightning_qdaq.sweep.cleaning import Cleaning
 from lightning_qdaq.sweep.plan import Plan
 from lightning_qdaq.sweep.scheduler import Scheduler
+from lightning_qdaq.sweep.score_check import ScoreCheck
 from lightning_qdaq.sweep.steering import Steering
 from lightning_qdaq.sweep.strategies import choose_strategy
 from lightning_qdaq.system.clock import steady_clock
@@ -188,14 +189,30 @@ def begin_call(plan: Plan, folder: SweepFolder, code: Fingerprint) -> Rules:
     if threads > share and not options.threads:
         doubts.append(messages.oversubscribed(threads, share))
         warn(doubts[0])
-    races = options.race or options.prune
-    about = (options.monitor, plan.mode, threads, code, plan.baseline, plan.over, doubts)
-    folder.record([Call(secrets.token_hex(8), time.time(), *about, races)])
+    # A folder that a release ranked lowest first, for want of a mode, stays so.
+    assumes_min = options.mode is None and bool(calls) and calls[-1].assumes_min
+    call = Call(
+        uid=secrets.token_hex(8),
+        time=time.time(),
+        monitor=options.monitor,
+        mode="min" if assumes_min else options.mode,
+        score=options.objective.score,
+        assumes_min=assumes_min,
+        threads=threads,
+        code=code,
+        baseline=plan.baseline,
+        over=plan.over,
+        warnings=doubts,
+        races=options.race or options.prune,
+    )
+    folder.record([call])
+    ScoreCheck(plan, folder.state).check_folder()
     return Rules(
         role=plan.role,
         threads=threads,
-        monitor=options.monitor,
-        mode=plan.mode,
+        monitor=call.monitor,
+        mode=call.mode,
+        score=call.score,
         timeout=None if options.timeout is None else float(options.timeout),
         stall=None if options.stall is None else float(options.stall),
         prunes=plan.prunes,

@@ -92,5 +92,5 @@ def start(
         call = _JobCall(run, [slot.entry for slot in backend.slots])
         trials.append(replace(trial, name=name, function=call))
     if not trials:
-        return SweepResults([], monitor=None, mode="min", out=None)
+        return SweepResults([], monitor=None, mode=None, out=None)
     return execute(Plan(checked, backend, trials, role=JobRole())).checked(checked.on_failure)

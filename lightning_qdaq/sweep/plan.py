@@ -16,6 +16,7 @@ from lightning_qdaq.backends.base import Backend
 from lightning_qdaq.backends.registry import find_backend
 from lightning_qdaq.command.command import Command
 from lightning_qdaq.errors import ArgumentError
+from lightning_qdaq.objective import Objective
 from lightning_qdaq.options import Options
 from lightning_qdaq.outcomes import Mode
 from lightning_qdaq.runtime.roles import Role
@@ -107,8 +108,13 @@ class Plan:
         return self.options.prune or search_prunes
 
     @property
+    def objective(self) -> Objective:
+        return self.options.objective
+
+    @property
     def mode(self) -> Mode:
-        return self.options.mode or "min"
+        """The direction, for a sweep that cannot do without one."""
+        return self.objective.require_direction("This sweep")
 
     @property
     def out(self) -> Path | None:
@@ -293,6 +299,9 @@ def _check_choosing(options: Options, seeds: list[int]) -> None:
             "prune compares learning curves, so it needs a monitor and a mode, such as "
             "monitor='val_loss', mode='min'."
         )
+    for name in options.needing_direction():
+        if name != "search":  # That is checked once it is known to be one.
+            options.objective.require_direction(name)
 
 
 def _check_search(
@@ -313,4 +322,4 @@ def _check_search(
                     )
                 )
     check_proposed(search.names or (), constants)
-    search.check(options.mode or "min")
+    search.check(options.objective.require_direction("search"))

@@ -8,13 +8,13 @@ from lightning_qdaq.backends.base import Lane, Runner
 from lightning_qdaq.console.live_view import LiveView
 from lightning_qdaq.devices.leases import POLL_SECONDS
 from lightning_qdaq.devices.slots import Slot
-from lightning_qdaq.errors import FolderError
+from lightning_qdaq.errors import FolderError, QdaqError, ScoreError
+from lightning_qdaq.outcomes import FAILED, Reason
 from lightning_qdaq.runtime.messages import Assignment
 from lightning_qdaq.snapshot.pickling import serialize
 from lightning_qdaq.store.events import Cause, Doubt, Notice, Outcome, Progress, Report, Start, Used
 from lightning_qdaq.store.folder import SweepFolder
 from lightning_qdaq.store.record import Record
-from lightning_qdaq.store.state import is_unscored
 from lightning_qdaq.sweep.changes import CodeWatch
 from lightning_qdaq.sweep.health import SlotKey
 from lightning_qdaq.sweep.interrupts import Interrupts
@@ -22,6 +22,7 @@ from lightning_qdaq.sweep.packing import Packing, is_out_of_memory
 from lightning_qdaq.sweep.placement import Placer
 from lightning_qdaq.sweep.plan import Plan
 from lightning_qdaq.sweep.retries import Retries
+from lightning_qdaq.sweep.score_check import ScoreCheck
 from lightning_qdaq.sweep.space import TrialSpec
 from lightning_qdaq.sweep.strategies.grid import Next, Strategy
 from lightning_qdaq.sweep.verdicts import Running, Verdicts, is_disk_full
@@ -68,6 +69,7 @@ class Scheduler:
         self._options = options
         self._backend = plan.backend
         self._verdicts = Verdicts(needs_number=bool(options.search and not options.monitor))
+        self._score_check = ScoreCheck(plan, folder.state)
         self._code = CodeWatch(plan, folder, clock)
         self._packs_by_memory = options.trials_per_device == "auto"
         self._packing = Packing(folder.state.records.values() if self._packs_by_memory else ())
@@ -75,7 +77,7 @@ class Scheduler:
         self._planned_slot_sizes = {len(slot.devices) for slot in plan.backend.slots}
         self._slot_names: dict[SlotKey, str] = {}
         self._is_aborting = False  # Running trials are ended, and nothing starts.
-        self._error: FolderError | None = None  # Raised once they have ended.
+        self._error: QdaqError | None = None  # Nothing starts, and it is raised once none runs.
         self.set_slots(plan.backend.slots)
 
     # The loop, and what steers it
@@ -100,6 +102,8 @@ class Scheduler:
     @property
     def is_stopping(self) -> bool:
         """Whether nothing will start any more, for whatever reason."""
+        if self._error is not None:
+            return True
         return self.was_told_to_stop or self._is_aborting or bool(self.interrupts.received)
 
     @property
@@ -247,9 +251,11 @@ class Scheduler:
 
         trial = attempt.trial
         record = attempt.record
+        if self._error is None:
+            self._error = self._score_check.error_about(record)
         if record.status in ("interrupted", "pending"):
             self.retries.add(trial)
-        elif record.status in ("failed", "timeout"):
+        elif record.has_failed:
             self._finish(self._note_failure(attempt))
         elif record.is_kept:
             self.retries.forget(trial)
@@ -267,7 +273,7 @@ class Scheduler:
         ended_at = self.clock()
         if outcome.seconds:  # A launcher that was suspended hears of the end late.
             ended_at = min(ended_at, attempt.record.attempts[-1].start + outcome.seconds)
-        if outcome.status in ("failed", "timeout"):
+        if outcome.status in FAILED:
             outcome = self._excuse_if_not_its_fault(attempt, outcome)
         outcome = self._verdicts.judge(attempt, outcome, signalled=bool(self.interrupts.received))
         self.last_outcome = outcome
@@ -278,7 +284,7 @@ class Scheduler:
         """Turn a failure by a full disk or a crowded GPU into an interruption: it uses no retry."""
         self.folder.ownership.renew()
         root = self.folder.root
-        if attempt.is_caused_by("no space") or is_disk_full(root):
+        if attempt.is_caused_by(Reason.NO_SPACE) or is_disk_full(root):
             cause = attempt.cause.text if attempt.cause else f"The disk of {root} is full."
             self.abort(
                 FolderError(
@@ -294,7 +300,7 @@ class Scheduler:
 
     def _note_failure(self, attempt: Running) -> list[TrialSpec]:
         """Count a failure against the trial's retries. Return the trials that now have none."""
-        if is_unscored(attempt.record) or attempt.is_caused_by("hopeless"):
+        if attempt.record.is_unscored or attempt.is_caused_by(Reason.HOPELESS):
             return [attempt.trial]  # Another attempt would end in the same way.
         error = attempt.record.error or ""
         return self.retries.failed(attempt.trial, attempt.slot, error, self.clock())
@@ -321,8 +327,10 @@ class Scheduler:
 
     def _finish(self, trials: Iterable[TrialSpec]) -> None:
         """Tell the strategy of trials that will not run again."""
+        if isinstance(self._error, ScoreError):
+            return  # It would drop, confirm or propose by scores that are in doubt.
         for trial in trials:
-            has_failed = self.folder.state.records[trial.id].status in ("failed", "timeout")
+            has_failed = self.folder.state.records[trial.id].has_failed
             if has_failed and self._options.on_failure == "stop":
                 self._is_aborting = True
             self.strategy.finished(trial)

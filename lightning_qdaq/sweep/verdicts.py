@@ -7,6 +7,7 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from lightning_qdaq.outcomes import Reason
 from lightning_qdaq.store.events import Cause, Outcome
 from lightning_qdaq.store.record import Record
 from lightning_qdaq.sweep.health import SlotKey
@@ -35,8 +36,8 @@ class Running:
     had_company: bool = False
     cause: Cause | None = None
 
-    def is_caused_by(self, reason: str) -> bool:
-        return self.cause is not None and self.cause.reason == reason
+    def is_caused_by(self, reason: Reason) -> bool:
+        return self.cause is not None and self.cause.reason is reason
 
 
 class Verdicts:
@@ -56,7 +57,7 @@ class Verdicts:
         # Pre-emption signals every process, and a trial may die of that in any manner.
         if signalled and outcome.status == "failed":
             return Outcome("interrupted")
-        if running.cause and running.cause.reason != "hopeless":
+        if running.cause and running.cause.reason is not Reason.HOPELESS:
             outcome = Outcome("interrupted", error=running.cause.text)
         elif running.cause and running.cause.text not in (outcome.error or ""):
             outcome = replace(outcome, error=f"{running.cause.text}\n\n{outcome.error}")

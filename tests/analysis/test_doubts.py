@@ -3,6 +3,7 @@ import math
 import pytest
 
 from lightning_qdaq.analysis.records import json_data
+from lightning_qdaq.outcomes import DoubtKind
 from tests.analysis.markup import Page
 from tests.analysis.samples import epochs, results, scored, trial
 
@@ -59,8 +60,8 @@ def test_chance_and_the_ordinary_course_of_a_sweep_cast_no_doubt(sweep):
 
 
 def test_a_trial_that_saw_its_seed_replaced_is_not_echoed():
-    doubt = ("The runs are identical.",)
-    assert len(results(*(trial({}, s, 1.0, warnings=doubt) for s in range(3))).warnings) == 1
+    doubt = {"warnings": ("They are one run.",), "doubts": (DoubtKind.SAME_RANDOM_STATE,)}
+    assert len(results(*(trial({}, s, 1.0, **doubt) for s in range(3))).warnings) == 1
 
 
 @pytest.mark.parametrize(

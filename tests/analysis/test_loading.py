@@ -30,7 +30,6 @@ def test_the_ranking_says_why_rows_left_and_which_is_the_baseline(raced):
         "dropped: clearly behind",
         "pruned: clearly behind",
     ]
-    assert "Dropped rows come after the others." in str(results.summary())
     assert (len(results), results.baseline.params, results.warnings) == (12, {"x": "base"}, [])
     assert results.compare().difference == pytest.approx(0.2)
 
@@ -144,7 +143,7 @@ def test_another_monitor_ranks_from_the_histories():
         load_results("a", monitor="loss")
     with pytest.raises(ArgumentError, match="Choose one of: acc, loss"):
         load_results("a", monitor="los", mode="min")
-    with pytest.raises(ArgumentError, match=r"ranked differently: .*a by max acc; .*b by min loss"):
+    with pytest.raises(ArgumentError, match=r"differently: .*highest acc; .*b by the lowest loss"):
         load_results("a", Folder("b", monitor="loss", mode="min").path)
 
 

@@ -4,6 +4,7 @@ import math
 
 import pytest
 
+from lightning_qdaq.objective import Objective
 from lightning_qdaq.store.events import (
     Call,
     Definition,
@@ -27,7 +28,7 @@ def report(index, loss, source="fit 1"):
 
 @pytest.fixture
 def result(tmp_path):
-    def result(*facts, returned=None, **ranking):
+    def result(*facts, returned=None, mode="min", score=None):
         for name in (BEST, LAST):
             (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
             (tmp_path / name).touch()
@@ -36,7 +37,7 @@ def result(tmp_path):
         state.apply(Definition("t", "c", "t", 0, {}, "t", None))
         for fact in (START, *facts, Outcome("completed", returned)):
             state.apply(TrialEvent("t", 0, fact))
-        return state.result(state.records["t"], **ranking)
+        return state.result(state.records["t"], objective=Objective("loss", mode, score))
 
     return result
 
@@ -61,18 +62,20 @@ def test_weights_of_an_entry_that_a_retry_has_replaced_do_not_count(result):
 
 
 @pytest.mark.parametrize(
-    ("other", "returned", "doubt"),
+    ("other", "returned", "score", "doubt"),
     [
-        (report(3, 5, "fit 2"), None, "several fits"),
-        (report(3, 5, "fit 2"), 3.0, None),
-        (report(3, 0.5, "validate"), None, "outside fit"),
-        (report(3, 0.5, None), None, "outside fit"),
-        (report(3, 5, "validate"), None, None),
+        (report(3, 5, "fit 2"), None, None, "Several fits"),
+        (report(3, 5, "fit 2"), 3.0, 3, None),
+        (report(3, 0.5, "validate"), None, 1, None),
+        (report(3, 0.5, "test"), None, 1, None),
+        (report(3, 0.5, None), None, 1, None),
+        (report(3, 5, "validate"), None, 1, None),
     ],
 )
-def test_where_a_score_comes_from(result, other, returned, doubt):
-    warnings = result(*RUN, other, returned=returned).warnings
-    assert doubt in warnings[0] if doubt else not warnings
+def test_where_a_score_comes_from(result, other, returned, score, doubt):
+    trial = result(*RUN, other, returned=returned)
+    assert trial.score == score
+    assert doubt in trial.warnings[0] if doubt else not trial.warnings
 
 
 def test_an_integer_beyond_the_floats_is_infinite(result):

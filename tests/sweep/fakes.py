@@ -105,6 +105,7 @@ def ending(outcome, ticks=0):
 
 def simulate(runner, grid=None, *, strategy=choose_strategy, **options):
     """Run a sweep into ``out`` on ``runner``, and return what the folder then holds."""
+    options.setdefault("mode", "min")
     plan = make_plan(Options(lambda trial: None, grid, devices=["cpu"], **options))
     plan.backend.slots = [Slot(lane.slot[0]) for lane in runner.lanes]
     runner.screen = io.StringIO()

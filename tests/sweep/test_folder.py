@@ -19,7 +19,7 @@ JOURNAL = Path("out/journal.jsonl")
 
 
 def double(trial):
-    trial.report(step=0, loss=1.0)
+    trial.report(step=0, loss=2 * trial.params["x"])
     return 2 * trial.params["x"]
 
 
@@ -64,7 +64,7 @@ def test_a_damaged_line_is_named_and_the_rest_opens():
 @pytest.mark.parametrize(
     ("content", "message"),
     [
-        ('{"journal":"lightning-qdaq","format":3}\n{"torn', "format version 3"),
+        ('{"journal":"lightning-qdaq","format":4}\n{"torn', "format version 4"),
         ("my diary\nwith no end", "not the journal of a sweep"),
     ],
 )
@@ -101,13 +101,13 @@ def test_any_one_damaged_line_loses_only_its_own_fact():
         assert len(runner.attempts) == is_end
 
 
-def test_reading_leaves_format_1_as_it_is_and_going_on_makes_it_format_2():
+def test_reading_leaves_format_1_as_it_is_and_going_on_makes_it_format_3():
     shutil.copytree(Path(__file__).with_name("format-1"), "out")
     header, rest = JOURNAL.read_bytes().split(b"\n", 1)
     load_results("out")
     assert JOURNAL.read_bytes() == header + b"\n" + rest
     SweepFolder(Path("out")).close()
-    assert JOURNAL.read_bytes().startswith(header.replace(b"1", b"2") + b"\n" + rest)
+    assert JOURNAL.read_bytes().startswith(header.replace(b"1", b"3") + b"\n" + rest)
 
 
 @pytest.mark.parametrize("word", ['"mode":"min"', '"status":"completed"'])

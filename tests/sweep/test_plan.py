@@ -60,7 +60,7 @@ def test_the_baseline_is_found_or_added(grid, baseline, params, rows):
         ({"baseline": "lr=0.1"}, "must be a dict"),
         ({"baseline": {"lr": 0.1, "wd": 0}, "over": "wd"}, "a mean over that"),
         ({"baseline": {"method": "a", "k": 1}, "fn": Command("true {lr} {wd} {method}")}, "'k'"),
-        ({"confirm": 10**9}, "the limit is"),
+        ({"confirm": 10**9, "mode": "min"}, "the limit is"),
         ({"grid": []}, "empty list"),
         ({"grid": [{"a": 1}, 2]}, "holds a int"),
         ({"grid": [{"a": [1, 2]}, {"a": 2}]}, "a=2 is given twice"),
