@@ -102,6 +102,7 @@ class TrialResult:
         warnings: What casts doubt on it.
         doubts: The kind of each of the ``warnings``.
         last_score: Its score under ``score="last"``, if by default it is the monitor's best value.
+        evaluated: The names among ``metrics`` that ``evaluate`` has added.
     """
 
     id: str
@@ -128,6 +129,7 @@ class TrialResult:
     warnings: tuple[str, ...] = field(default=(), repr=False)
     doubts: tuple[DoubtKind, ...] = field(default=(), repr=False)
     last_score: float | None = field(default=None, repr=False)
+    evaluated: tuple[str, ...] = field(default=(), repr=False)
 
     @property
     def has_failed(self) -> bool:

@@ -58,6 +58,7 @@ class Assignment:
         gpus: What ``CUDA_VISIBLE_DEVICES`` calls the slot's GPUs.
         log: Where the output goes; ``None`` for the caller's terminal.
         marks: The ``epoch`` and ``step`` of each report of earlier attempts.
+        evaluated: For an evaluation, the checkpoint that it is given.
         hold: Describes the open files that come with it, and lock its GPUs.
         launcher: Its pid, if it is on this machine.
     """
@@ -72,6 +73,7 @@ class Assignment:
     marks: list[dict[str, float]]
     slot: list[int | str]
     gpus: tuple[str, ...] = ()
+    evaluated: Path | None = None
     hold: Terms | None = None
     launcher: int | None = None
 

@@ -25,6 +25,7 @@ class Role:
         lasts: Whether it has a folder and a log of its own, from which a later call goes on.
         masks: Whether the GPUs outside the slot are hidden from it.
         has_trial: Whether ``current_trial()`` gives one.
+        is_ranked: Whether what it reports or returns can be a score.
         group_timeout: How long its ranks wait for each other.
     """
 
@@ -32,6 +33,7 @@ class Role:
     lasts: bool = True
     masks: bool = True
     has_trial: bool = True
+    is_ranked: bool = True
     group_timeout: timedelta = timedelta(minutes=30)
 
     def world_size(self, slot: Sequence[int | str]) -> int:

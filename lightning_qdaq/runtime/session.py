@@ -50,6 +50,7 @@ class Context:
 
     Attributes:
         cuda_indices: The slot's GPUs as CUDA counts them in this process.
+        evaluated: For an evaluation, the checkpoint that it is given.
     """
 
     rules: Rules
@@ -64,6 +65,7 @@ class Context:
     world_size: int
     cuda_indices: list[int]
     marks: list[dict[str, float]]
+    evaluated: Path | None = None
 
     @classmethod
     def of(cls, rules: Rules, given: Assignment, rank: int, *, masked: bool) -> Context:
@@ -75,6 +77,7 @@ class Context:
             world_size=rules.role.world_size(given.slot),
             cuda_indices=list(range(len(gpus))) if masked else gpus,
             marks=given.marks,
+            evaluated=given.evaluated,
         )
 
 
@@ -114,7 +117,10 @@ class Session:
         return self._entered or self._stage("", self.context.dir / paths.CHECKPOINTS)
 
     def checkpoint(self) -> Path | None:
-        return self.stage.checkpoint
+        resumed = self.stage.checkpoint
+        if self.context.evaluated and self._entered is None:
+            return self.context.evaluated
+        return resumed
 
     @contextmanager
     def staging(self, name: str | int) -> Iterator[None]:

@@ -16,6 +16,7 @@ LAUNCHER_LOG = "launcher.log"
 TRIALS_LOCK = "trials.lock"
 HYDRA_JOBS = "hydra-jobs.json"
 JOBS = "jobs"
+EVALUATIONS = "evaluations"
 WEIGHT_WRITES = ".qdaq-writes"
 # In a trial's folder.
 LOG = "output.log"
