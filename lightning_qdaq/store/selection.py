@@ -5,12 +5,12 @@ from __future__ import annotations
 import difflib
 import re
 from collections.abc import Collection, Mapping, Sequence
-from contextlib import suppress
 from typing import Any
 
 from lightning_qdaq.errors import ArgumentError
 from lightning_qdaq.store.identity import decode
 from lightning_qdaq.store.record import Record
+from lightning_qdaq.store.rows import is_typed_as
 from lightning_qdaq.text import printable, show_value
 
 _MOST_LISTED = 5
@@ -26,7 +26,7 @@ def describes(text: str, values: Mapping[str, object]) -> bool:
 
     def holds(condition: str) -> bool:
         name, equals, typed = condition.partition("=")
-        return bool(equals) and name in values and _is_written(values[name], typed)
+        return bool(equals) and name in values and is_typed_as(values[name], typed)
 
     return holds(text) or all(map(holds, re.split(r"\s+(?=[^\s=]+=)", text.strip())))
 
@@ -57,18 +57,3 @@ def _values(record: Record) -> dict[str, Any]:
 
 def _label(record: Record) -> str:
     return f"{record.trial.id} ({record.trial.name})"
-
-
-def _is_written(value: object, typed: str) -> bool:
-    if value is None or isinstance(value, bool):
-        return typed.lower() in (str(value).lower(), *["null"] * (value is None))
-    if isinstance(value, int | float):
-        with suppress(ValueError):  # As 1e-3 for 0.001, or as tables round it.
-            return float(typed) in (
-                value,
-                float(f"{value:.6g}") if isinstance(value, float) else value,
-            )
-    shown = show_value(value)
-    return typed == shown or (
-        not isinstance(value, str) and typed.replace(" ", "") == shown.replace(" ", "")
-    )
