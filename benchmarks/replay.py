@@ -17,7 +17,7 @@ from lightning_qdaq.store.events import Call, Event, Outcome, Report, Start, Tri
 from lightning_qdaq.store.folder import SweepFolder
 from lightning_qdaq.store.state import SweepState
 from lightning_qdaq.sweep.plan import make_plan
-from lightning_qdaq.sweep.strategies import choose_strategy
+from lightning_qdaq.sweep.strategies import make_agenda
 
 # By configuration, seed and epoch. Higher is better, and a trial's score is its highest value.
 Curves = Sequence[Sequence[Sequence[float]]]
@@ -60,7 +60,7 @@ def ours(table: Curves, **choices: Any) -> Played:
     plan = make_plan(Options(print, **shape, devices=["cpu"], monitor="y", mode="max", **choices))
     folder = _FolderInMemory()
     folder.record([Call("", 0.0, "y", "max", 1, {})])
-    strategy = choose_strategy(plan, cast(SweepFolder, folder))
+    strategy = make_agenda(plan, cast(SweepFolder, folder))
     while trial := strategy.next():
         folder.record([TrialEvent(trial.id, 0.0, Start(["cpu"], 0, False))])
         outcome = Outcome("completed")

@@ -6,7 +6,9 @@ import inspect
 import math
 import numbers
 import os
+import re
 from collections.abc import Collection, Iterable, Sequence
+from datetime import timedelta
 
 from lightning_qdaq.errors import ArgumentError
 from lightning_qdaq.text import printable
@@ -30,6 +32,40 @@ def seconds(name: str, value: object, *, allow_zero: bool = False) -> float:
     if not (number > 0 or (allow_zero and number == 0)):
         raise ArgumentError(f"{name} must be a positive number of seconds or None, not {value!r}.")
     return number
+
+
+def duration(name: str, value: object) -> float:
+    """Return the seconds in a number, a ``timedelta``, or text such as ``"1h30m"``."""
+    number = _real(value)
+    if isinstance(value, timedelta):
+        number = value.total_seconds()
+    elif isinstance(value, str):
+        number = _seconds_in(value)
+    if not number > 0:
+        raise ArgumentError(
+            f"{name} must be a positive number of seconds, a timedelta, or text such as '8h' or "
+            f"'1h30m' with the units d, h, m and s, not {value!r}."
+        )
+    return number
+
+
+def _seconds_in(text: str) -> float:
+    number = r"\s*(\d+(?:\.\d+)?)\s*"
+    if re.fullmatch(number, text):
+        return float(text)
+    parts = re.fullmatch(
+        rf"(?:{number}d)?(?:{number}h)?(?:{number}m(?:in)?)?(?:{number}s)?\s*", text.lower()
+    )
+    if parts is None:
+        return math.nan
+    units = (86_400, 3600, 60, 1)
+    return sum(float(part or 0) * unit for part, unit in zip(parts.groups(), units, strict=True))
+
+
+def at_least(name: str, value: object, least: float) -> float:
+    if not least <= _real(value) < math.inf:
+        raise ArgumentError(f"{name} must be a number of at least {least:g}, not {value!r}.")
+    return _real(value)
 
 
 def one_of(name: str, value: object, choices: Sequence[str]) -> None:

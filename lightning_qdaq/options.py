@@ -8,6 +8,7 @@ from __future__ import annotations
 import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field, fields
+from datetime import timedelta
 from functools import partial
 from typing import Any, Literal
 
@@ -20,7 +21,16 @@ from lightning_qdaq.trial import Trial
 Check = Callable[[str, Any], object]
 _MOST_PACKED = 4
 # Those whose values are words of ours, and so are taken in any letter case.
-_WORDS = ("devices", "trials_per_device", "mode", "score", "on_failure", "on_change", "backend")
+_WORDS = (
+    "seeds",
+    "devices",
+    "trials_per_device",
+    "mode",
+    "score",
+    "on_failure",
+    "on_change",
+    "backend",
+)
 
 
 def _option(default: object, doc: str, check: Check | None = None) -> Any:
@@ -66,7 +76,11 @@ class Options:
         None, "Parameter dicts, each of which is crossed with ``grid``."
     )
     search: Any = _option(None, "An ``OptunaSearch``, which proposes parameters as results arrive.")
-    seeds: Iterable[int] = _option((0,), "Every configuration runs once per seed.")
+    seeds: Iterable[int] | Literal["auto"] = _option(
+        (0,),
+        'Every configuration runs once per seed. ``"auto"`` is a race over the seeds 0 to 29, '
+        "which ends when the winner is known to within ``margin``.",
+    )
     over: str | Sequence[str] | None = _option(
         None, "Parameters, such as a fold, over whose values a seed's score is the mean."
     )
@@ -79,7 +93,29 @@ class Options:
         False, "Give a configuration no more seeds once it is clearly behind.", checks.flag
     )
     prune: bool = _option(
-        False, "End a configuration in its first seed when its curve is far behind.", checks.flag
+        False,
+        "Pause a configuration in its first seed when its curve is far behind. It goes on if the "
+        "finished curves show that it may still win.",
+        checks.flag,
+    )
+    margin: float | None = _option(
+        None,
+        "A difference in score that is too small to matter. A race ends once no configuration can "
+        "be better than the leader by more. Under ``seeds='auto'`` it is by default the leaders' "
+        "standard deviation between seeds.",
+        partial(checks.at_least, least=0),
+    )
+    max_trials: float | None = _option(
+        None,
+        "The most that the sweep may cost in full trials, those of earlier calls included. A "
+        "pruned trial counts by its share, and confirming is extra.",
+        partial(checks.at_least, least=1),
+    )
+    max_time: float | str | timedelta | None = _option(
+        None,
+        'Seconds, a ``timedelta``, or text such as ``"1h30m"``. After that long this call ends as '
+        "by ``qdaq stop --now``.",
+        checks.duration,
     )
     baseline: Mapping[str, Any] | None = _option(
         None, "The parameters of the configuration to compare with. It is never dropped or pruned."
@@ -164,10 +200,27 @@ class Options:
     def objective(self) -> Objective:
         return Objective(self.monitor, self.mode, self.score)
 
+    @property
+    def has_auto_seeds(self) -> bool:
+        return isinstance(self.seeds, str) and self.seeds == "auto"
+
+    @property
+    def margin_in_use(self) -> float | Literal["auto"] | None:
+        """The margin, where ``"auto"`` stands for the leaders' standard deviation."""
+        if self.margin is not None:
+            return float(self.margin)
+        return "auto" if self.has_auto_seeds else None
+
+    @property
+    def is_limited(self) -> bool:
+        """Whether a limit may cut the sweep short."""
+        return self.max_trials is not None or self.max_time is not None
+
     def needing_direction(self) -> list[str]:
         """Return the names of the options in use that act on which score is the better."""
-        names = ("search", "race", "prune", "confirm", "keep")
-        return [name for name in names if getattr(self, name)]
+        names = ("search", "race", "prune", "margin", "confirm", "keep")
+        in_use = [name for name in names if getattr(self, name)]
+        return ["seeds='auto'" if n == "race" and self.has_auto_seeds else n for n in in_use]
 
     def __post_init__(self) -> None:
         for option in fields(self):
@@ -176,6 +229,8 @@ class Options:
                 object.__setattr__(self, option.name, value := value.lower())
             if check and not (value is None and option.default is None):
                 check(option.name, value)
+        if self.has_auto_seeds:
+            object.__setattr__(self, "race", True)
         if self.mode is None:  # A study has a direction of its own.
             object.__setattr__(self, "mode", getattr(self.search, "mode", None))
         self.objective.check()

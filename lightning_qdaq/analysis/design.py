@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from lightning_qdaq.analysis.bound import Standard
 from lightning_qdaq.outcomes import TrialResult
 
 # The folder that stands for its code, if merged folders differ in theirs, and its id.
@@ -20,6 +21,8 @@ class Design:
     Attributes:
         over: The parameters that rows leave out.
         dropped: Why a configuration got no more seeds.
+        standard: How much evidence a lead takes.
+        ran_ahead: The ids of the trials whose scores the race did not need.
         encoded: The stored form of each configuration's parameters, by its id. Two classes of one
             name look alike once loaded, but differ here.
         codes: For each trial's folder, the sweep that stands for its code. Empty if all have one.
@@ -31,6 +34,8 @@ class Design:
     baseline: Config | None = None
     over: tuple[str, ...] = ()
     dropped: Mapping[Config, str] = field(default_factory=dict)
+    standard: Standard = field(default_factory=Standard)
+    ran_ahead: Collection[str] = frozenset()
     encoded: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
     codes: Mapping[Path | None, str] = field(default_factory=dict)
     warnings: tuple[str, ...] = ()

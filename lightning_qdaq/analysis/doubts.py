@@ -154,7 +154,7 @@ def _dropped_but_ahead(rows: Sequence[Row]) -> Iterator[str]:
     found = [
         index
         for index, row in enumerate(rows)
-        if row.dropped and row.lead and row.n == row.expected and row.lead.trails(row.score)
+        if row.fell_behind and row.is_ahead_of(rows[0]) and not row.is_within_margin
     ]
     if found:
         names = row_names(rows)

@@ -2,15 +2,23 @@
 
 from __future__ import annotations
 
+import functools
 import math
 import statistics
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field, replace
 
 from lightning_qdaq.analysis.values import sample_std
 
 ERROR_RATE = 0.05
 Interval = tuple[float, float]
+
+# Poor rows vary far more than good ones, so only so many give the noise.
+_LEADERS = 8
+# A row whose variance is this unlikely beside that of the better rows has noise of another kind.
+_OUTLIER_LEVEL = 0.01
+# Welch's degrees of freedom hold for samples of at least this size, however large the other is.
+_LARGE_ENOUGH = 6
 
 
 @dataclass(frozen=True, slots=True)
@@ -20,11 +28,14 @@ class Sample:
     Attributes:
         mean: NaN if there is no value, or one is NaN.
         std: The sample standard deviation; NaN for fewer than two values.
+        stand_in: The deviation to assume if ``std`` is zero. A coarse value, such as an accuracy,
+            can be the same for a few seeds by chance.
     """
 
     mean: float
     std: float
     n: int
+    stand_in: float = field(default=0.0, repr=False, compare=False)
 
     @classmethod
     def of(cls, values: Sequence[float]) -> Sample:
@@ -33,103 +44,145 @@ class Sample:
         return cls(centre, sample_std(values, centre) if has_spread else math.nan, len(values))
 
     @property
+    def variance(self) -> float:
+        return self.std * self.std
+
+    @property
     def error(self) -> float:
         """The standard error of the mean."""
-        return self.std / math.sqrt(self.n) if self.n else math.nan
+        return (self.std or self.stand_in) / math.sqrt(self.n) if self.n else math.nan
 
     @property
     def interval(self) -> Interval:
         """The 95% t interval of the mean."""
-        return _around(self.mean, self.error, self.n - 1)
+        return _interval(self.mean, self.error, self.n - 1, ERROR_RATE)
 
 
 @dataclass(frozen=True, slots=True)
-class Welch:
-    """Welch's test of ``a.mean - b.mean``, which does not assume equal variances."""
+class Noise:
+    """The variance between seeds, pooled over the best rows, and its degrees of freedom."""
 
-    a: Sample
-    b: Sample
+    variance: float = 0.0
+    freedom: int = 0
+
+    @classmethod
+    def of(cls, best_first: Iterable[Sample]) -> Noise:
+        noise, pooled = cls(), 0
+        for sample in best_first:
+            if math.isnan(sample.std) or noise.is_exceeded_by(sample):
+                continue
+            freedom = noise.freedom + sample.n - 1
+            squares = noise.variance * noise.freedom + sample.variance * (sample.n - 1)
+            noise, pooled = cls(squares / freedom, freedom), pooled + 1
+            if pooled == _LEADERS:
+                break
+        return noise
 
     @property
-    def difference(self) -> float:
-        return self.a.mean - self.b.mean
+    def std(self) -> float:
+        return math.sqrt(self.variance)
 
     @property
-    def error(self) -> float:
-        return math.hypot(self.a.error, self.b.error)
+    def is_known(self) -> bool:
+        """Two equal accuracies are no proof that there is no noise."""
+        return self.freedom >= (1 if self.variance else 2)
 
-    @property
-    def freedom(self) -> float:
-        if not 0 < self.error < math.inf:
-            return 1.0  # Any number gives the same answers then.
-        return 1 / sum((each.error / self.error) ** 4 / (each.n - 1) for each in (self.a, self.b))
+    def is_exceeded_by(self, sample: Sample) -> bool:
+        """Return whether an F-test finds the sample noisier, as when one of its runs diverged."""
+        if not self.variance:
+            return False
+        return sample.variance > self.variance * _f_quantile(sample.n - 1, self.freedom)
+
+
+def with_stand_ins(best_first: Sequence[Sample]) -> list[Sample]:
+    """Return the samples, of which those without spread assume the noise of the best rows."""
+    if all(sample.std != 0 for sample in best_first):
+        return list(best_first)
+    stand_in = Noise.of(best_first).std
+    return [replace(sample, stand_in=stand_in) for sample in best_first]
+
+
+@dataclass(frozen=True, slots=True)
+class TTest:
+    """A two-sided t-test of a difference.
+
+    Attributes:
+        error: The standard error of the difference; NaN if a side has fewer than two seeds.
+        choices: How many such differences could have been picked for the test. They share the
+            error rate (Bonferroni).
+    """
+
+    difference: float
+    error: float
+    freedom: float
+    choices: int = 1
+
+    @classmethod
+    def welch(cls, a: Sample, b: Sample, choices: int = 1) -> TTest:
+        """Test ``a.mean - b.mean`` without assuming equal variances."""
+        error = math.hypot(a.error, b.error)
+        fewer, more = sorted((a.n, b.n))
+        if not 0 < error < math.inf:
+            freedom = 1.0  # Any number gives the same answers.
+        elif fewer < _LARGE_ENOUGH and more >= 2 * fewer:
+            # Welch's formula is too confident when the few seeds happen to be close.
+            freedom = fewer - 1
+        else:
+            freedom = 1 / sum((each.error / error) ** 4 / (each.n - 1) for each in (a, b))
+        return cls(a.mean - b.mean, error, freedom, choices)
+
+    @classmethod
+    def paired(cls, differences: Sample, choices: int = 1) -> TTest:
+        """Test the mean of the differences between two rows, seed by seed."""
+        return cls(differences.mean, differences.error, differences.n - 1, choices)
 
     @property
     def interval(self) -> Interval:
-        return _around(self.difference, self.error, self.freedom)
+        return _interval(self.difference, self.error, self.freedom, ERROR_RATE / self.choices)
 
-    def p(self, freedom: float | None = None) -> float:
-        """Two-sided."""
+    @property
+    def p(self) -> float:
         if math.isnan(self.error):
             return math.nan
         if self.error == 0:
             return 0.0 if self.difference else math.nan
         from scipy.special import stdtr
 
-        return float(2 * stdtr(freedom or self.freedom, -abs(self.difference) / self.error))
-
-
-@dataclass(frozen=True, slots=True)
-class Lead:
-    """The first row of a ranking, as the others are measured against it.
-
-    Attributes:
-        sign: 1 if a higher score is better, else -1.
-        rivals: How many other rows have a score. They share the error rate (Bonferroni).
-        spread: What stands in for a deviation of zero. A coarse score, such as an accuracy, can be
-            the same for a few seeds by chance.
-    """
-
-    first: Sample
-    sign: int
-    rivals: int
-    spread: float
-
-    @classmethod
-    def of(cls, ranked: Sequence[Sample], sign: int) -> Lead:
-        spreads = [each.std for each in ranked if math.isfinite(each.std)]
-        noisy = [spread for spread in spreads if spread > 0]
-        # Where most rows have no spread, the scores are exact.
-        spread = noisy[0] if 2 * len(noisy) >= len(spreads) > 0 else 0.0
-        scored = sum(math.isfinite(each.mean) for each in ranked)
-        return cls(ranked[0], sign, max(scored - 1, 1), spread)
-
-    def trails(self, other: Sample) -> bool:
-        return math.isfinite(other.mean) and self.sign * other.mean > self.sign * self.first.mean
-
-    def ties(self, other: Sample) -> bool:
-        if not (math.isfinite(other.mean) and math.isfinite(self.first.mean)):
-            return False
-        if self.trails(other):
-            return True
-        test = Welch(*(Sample(s.mean, s.std or self.spread, s.n) for s in (self.first, other)))
-        # Welch's degrees of freedom claim too much when a small sample meets a large one. Those of
-        # the smaller sample are safe for any variances.
-        freedom = None if other.n == self.first.n else min(other.n, self.first.n) - 1
-        return not test.p(freedom) < ERROR_RATE / self.rivals
+        p = 2 * float(stdtr(self.freedom, -abs(self.difference) / self.error))
+        return min(p * self.choices, 1.0)
 
 
 def mean(values: Sequence[float]) -> float:
-    """Exact, so that equal values have no spread."""
-    if len(values) > 1 and all(map(math.isfinite, values)):
+    """Return the mean. That of equal values is that value, so that they have no spread."""
+    if not values:
+        return math.nan
+    if not all(map(math.isfinite, values)):
+        return sum(values)
+    if min(values) == max(values):
+        return values[0]
+    try:
+        return statistics.fmean(values)
+    except OverflowError:
         return statistics.mean(values)
-    return sum(values) / len(values) if values else math.nan
 
 
-def _around(centre: float, error: float, freedom: float) -> Interval:
-    if math.isnan(error):
-        return math.nan, math.nan
+@functools.lru_cache(maxsize=4096)
+def t_quantile(freedom: float, level: float) -> float:
+    """Return the value that Student's t exceeds with the probability ``level``."""
     from scipy.special import stdtrit
 
-    reach = float(stdtrit(freedom, 1 - ERROR_RATE / 2)) * error
+    return -float(stdtrit(freedom, level))
+
+
+@functools.lru_cache(maxsize=4096)
+def _f_quantile(freedom: int, pooled_freedom: int) -> float:
+    from scipy.special import fdtri
+
+    return float(fdtri(freedom, pooled_freedom, 1 - _OUTLIER_LEVEL))
+
+
+def _interval(centre: float, error: float, freedom: float, error_rate: float) -> Interval:
+    if math.isnan(error):
+        return math.nan, math.nan
+    reach = t_quantile(freedom, error_rate / 2) * error
     return centre - reach, centre + reach

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import gc
+import math
 import os
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -11,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from lightning_qdaq import checks
+from lightning_qdaq.analysis.bound import Standard
 from lightning_qdaq.analysis.design import Design
 from lightning_qdaq.analysis.merging import Part, merge
 from lightning_qdaq.analysis.readings import check_metric
@@ -156,11 +158,25 @@ def _part(
         baseline=(None, call.baseline) if call.baseline else None,
         over=tuple(call.over),
         dropped={(None, config): reason for config, reason in dropped.items()},
+        standard=_standard(state, objective),
+        ran_ahead=frozenset(state.ran_ahead if objective == call.objective else ()),
         encoded={record.trial.config: record.trial.params for record in state.records.values()},
         warnings=(*state.damage, *warnings),
         confirming=tuple(confirming),
     )
     return Part(state, trials, design)
+
+
+def _standard(state: SweepState, objective: Objective) -> Standard:
+    """Return the evidence that a lead takes, given how the folder's seeds came about."""
+    call = state.calls[-1]
+    # Older formats say only that the call raced or pruned.
+    if call.is_sequential or (call.races and not call.seeds):
+        looks = math.inf
+    else:  # Whoever adds seeds to a grid has seen the ranking with fewer.
+        looks = max(len({each.seeds for each in state.calls if 1 < each.seeds <= call.seeds}), 1)
+    is_same_scale = objective.monitor == call.monitor or call.margin == "auto"
+    return Standard(looks, call.margin if is_same_scale else None)
 
 
 def _ranked_anew(
@@ -175,6 +191,6 @@ def _ranked_anew(
         )
     if drops or any(trial.status == "pruned" for trial in trials):
         yield (
-            f"Rows in {state.root.name} were dropped or pruned for {before}, so they rank last "
-            "here too. To compare them all, run the sweep again without race and prune."
+            f"Rows in {state.root.name} were dropped or pruned for {before}, so they cannot "
+            "lead here either. To compare them all, run the sweep again without race and prune."
         )

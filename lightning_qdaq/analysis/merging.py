@@ -53,6 +53,9 @@ def merge(parts: Sequence[Part]) -> tuple[list[TrialResult], Design]:
             for part in parts
             for config, reason in _still_dropped(part, versions.of_part(part), seeds).items()
         },
+        standard=replace(
+            parts[0].design.standard, looks=max(part.design.standard.looks for part in parts)
+        ),
         encoded={key: value for part in parts for key, value in part.design.encoded.items()},
         codes={trial.dir: code for (code, _), trial in chosen.items() if code},
         warnings=(*(text for part in parts for text in part.design.warnings), *versions.warnings()),

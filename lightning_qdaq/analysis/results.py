@@ -10,7 +10,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, overload
 
 from lightning_qdaq import checks
-from lightning_qdaq.analysis.comparison import Comparison, choose_pair, verdict
+from lightning_qdaq.analysis.bound import Standard
+from lightning_qdaq.analysis.comparison import Comparison, choose_pair, describe_confirmation
 from lightning_qdaq.analysis.curves import curve_metrics, learning_curves
 from lightning_qdaq.analysis.design import Design
 from lightning_qdaq.analysis.display.ranking_table import Ranking
@@ -21,6 +22,7 @@ from lightning_qdaq.analysis.readings import At, check_metric, ranking_notes, re
 from lightning_qdaq.analysis.records import csv_text, data_frame, trial_columns, write_file
 from lightning_qdaq.analysis.summary import Summary
 from lightning_qdaq.analysis.timing import TimeReport, measure_time
+from lightning_qdaq.analysis.verdict import Verdict
 from lightning_qdaq.errors import ArgumentError, QdaqError
 from lightning_qdaq.objective import Objective, ScoreRule
 from lightning_qdaq.outcomes import Mode, TrialResult
@@ -116,7 +118,7 @@ class SweepResults(Sequence[TrialResult]):
         doubts = find_doubts(self._trials, rows, design)
         return Summary(
             Ranking(
-                tuple(showing(row, shown) for row in rows),
+                tuple(showing(rows, shown)),
                 range(1, len(rows) + 1),
                 tuple(shown),
                 (*notes, *remarks),
@@ -131,12 +133,23 @@ class SweepResults(Sequence[TrialResult]):
         b: Row | Mapping[str, Any] | None = None,
         *,
         metric: str | None = None,
+        at: At = "last",
+        paired: bool = False,
     ) -> Comparison:
         """Return ``a`` minus ``b`` with its interval and p-value, which prints as a sentence.
 
-        Each is a row of ``summary()``, or parameters that pick one. By default ``a`` is the sweep's
-        winner, and ``b`` its baseline or else the runner-up. ``metric`` is by default the score.
+        Where a side was picked by its score on these same seeds, both allow for that.
+
+        Args:
+            a: A row of ``summary()``, or parameters, which stand for the best row that has them. By
+                default the sweep's winner.
+            b: Likewise. By default the baseline, or else the runner-up.
+            metric: By default the score.
+            at: As in ``summary``.
+            paired: Use the paired t-test over the seeds that both rows have, and not Welch's.
         """
+        checks.one_of("at", at, ("last", "best"))
+        checks.flag("paired", paired)
         if metric is not None:
             checks.metric_name("metric", metric)
         if a is None or b is None:
@@ -146,9 +159,15 @@ class SweepResults(Sequence[TrialResult]):
         if given := next((row for row in (a, b) if isinstance(row, Row)), None):
             design = replace(design, over=given.over)
         pair = choose_pair(rank(self._trials, self.mode, design), design, a, b)
-        trials = [*self._trials, *(trial for row in pair for trial in row.trials)]
-        ((name, read),) = readings(trials, self.monitor, metric, "last")[0].items()
-        return Comparison.of(*pair, name, read)
+        trials = [*self._trials, *(trial for row in (pair.a, pair.b) for trial in row.trials)]
+        ((name, read),) = readings(trials, self.monitor, metric, at)[0].items()
+        return Comparison.of(pair, name, read, paired=paired)
+
+    @property
+    def verdict(self) -> Verdict:
+        """How sure it is that the first row is the best. It prints as one sentence."""
+        self.objective.require_direction("verdict")
+        return Verdict.of(self._rows(), score_name(self._trials, self.monitor))
 
     @property
     def warnings(self) -> list[str]:
@@ -226,7 +245,8 @@ class SweepResults(Sequence[TrialResult]):
     def _confirming(self) -> Design:
         design = self._design
         order = [design.config(row.trials[0]) for row in self._rows()] if design.confirming else []
-        return replace(design, dropped={}, warnings=(), confirming=(), confirmed=tuple(order))
+        design = replace(design, dropped={}, standard=Standard(), ran_ahead=(), warnings=())
+        return replace(design, confirming=(), confirmed=tuple(order))
 
     def _with(self, trials: Sequence[TrialResult], design: Design) -> SweepResults:
         return SweepResults(
@@ -266,4 +286,5 @@ class SweepResults(Sequence[TrialResult]):
 
     def _confirmed(self) -> Comparison | str | None:
         fresh, design = self.confirmation, self._confirming
-        return verdict(rank(fresh, self.mode, design), design, score_name(fresh, self.monitor))
+        rows = rank(fresh, self.mode, design)
+        return describe_confirmation(rows, design, score_name(fresh, self.monitor))

@@ -31,6 +31,9 @@ class Call:
         over: The parameters that rows leave out.
         warnings: What casts doubt on the call as a whole.
         races: Whether ``race`` or ``prune`` decides which trials run.
+        seeds: How many seeds a row can get; 0 in older formats.
+        is_sequential: Whether the scores decide how many they get, or a limit may cut them short.
+        margin: The difference that is too small to matter; ``"auto"`` for the leaders' deviation.
         assumes_min: Whether ``mode`` stays ``"min"`` in a later call that gives none.
         format: The format of the release that made the call.
     """
@@ -47,6 +50,9 @@ class Call:
     warnings: list[str] = field(default_factory=list)
     races: bool = False
     score: ScoreRule | None = None
+    seeds: int = 0
+    is_sequential: bool = False
+    margin: float | Literal["auto"] | None = None
     assumes_min: bool = False
     format: int = FORMAT
     objective: Objective = field(init=False, repr=False, compare=False, metadata=_UNSTORED)
@@ -65,6 +71,18 @@ class Dropped:
     kind: ClassVar[str] = "drop"
     configs: list[str]
     reason: str
+
+
+@dataclass(frozen=True, slots=True)
+class RanAhead:
+    """These trials filled idle lanes, and this call's race has ended without their scores.
+
+    Without ``in_vain``, that is taken back.
+    """
+
+    kind: ClassVar[str] = "ahead"
+    trials: list[str]
+    in_vain: bool
 
 
 @dataclass(frozen=True, slots=True)
@@ -313,7 +331,7 @@ class TrialEvent:
     fact: Fact
 
 
-SweepEvent = Call | Proposal | Definition | Dropped | Steered | Finished
+SweepEvent = Call | Proposal | Definition | Dropped | RanAhead | Steered | Finished
 Event = SweepEvent | TrialEvent
 
 _FACTS = {kind.kind: kind for kind in get_args(Fact)}

@@ -20,6 +20,7 @@ class Attempt:
     phases: dict[str, float] | None = None
     place: events.Running | None = None
     peak_memory: int | None = None
+    length: int = 0  # Of the history when it ended.
 
 
 @dataclass(slots=True)
@@ -95,6 +96,7 @@ class Record:
                 self._report(fact)
             case events.Outcome():
                 self.attempts[-1].status = fact.status
+                self.attempts[-1].length = self.length
                 self.returned, self.error, self.reason = fact.score, fact.error, fact.reason
             case events.Resumed():
                 self.length = fact.count

@@ -29,6 +29,7 @@ class SweepState:
     Attributes:
         undefined: Trials whose defining line is damaged. Defining them again restores them.
         dropped: Why the latest call ran no more seeds of a configuration, by its id.
+        ran_ahead: The trials whose scores the latest call's race did not need.
         finished: How the latest call ended, if it has, and could say so.
         damage: A warning for each line of the journal that could not be read.
         is_call_lost: Such a line stands where the latest call would, so its ranking is in doubt.
@@ -41,6 +42,7 @@ class SweepState:
         self.undefined: dict[str, Record] = {}
         self.proposals: list[dict[str, Any]] = []
         self.dropped: dict[str, str] = {}
+        self.ran_ahead: set[str] = set()
         self.finished: events.Finished | None = None
         self.damage: list[str] = []
         self.is_call_lost = False
@@ -84,6 +86,10 @@ class SweepState:
             case events.Dropped():
                 for config in event.configs:
                     self.dropped.pop(config, None)
+            case events.RanAhead() if event.in_vain:
+                self.ran_ahead.update(event.trials)
+            case events.RanAhead():
+                self.ran_ahead.difference_update(event.trials)
             case events.Finished():
                 self.finished = event
             case Call():
@@ -91,7 +97,7 @@ class SweepState:
 
     def _begin(self, call: Call) -> None:
         if self.calls and call.uid != self.calls[-1].uid:
-            self.dropped, self.finished = {}, None
+            self.dropped, self.ran_ahead, self.finished = {}, set(), None
         if self.calls and call.monitor != self.calls[-1].monitor:
             # A trial that lacked only a mistyped monitor has completed after all.
             for record in self.records.values():

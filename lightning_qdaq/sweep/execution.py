@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+from lightning_qdaq import checks
 from lightning_qdaq.analysis.loading import results_of
 from lightning_qdaq.analysis.results import SweepResults
 from lightning_qdaq.backends.registry import review_jobs
@@ -31,7 +32,8 @@ from lightning_qdaq.sweep.plan import Plan
 from lightning_qdaq.sweep.scheduler import Scheduler
 from lightning_qdaq.sweep.score_check import ScoreCheck
 from lightning_qdaq.sweep.steering import Steering
-from lightning_qdaq.sweep.strategies import choose_strategy
+from lightning_qdaq.sweep.strategies import make_agenda
+from lightning_qdaq.sweep.time_limit import TimeLimit
 from lightning_qdaq.system.clock import steady_clock
 
 _LAST_WORDS_SECONDS = 1.0  # After Ctrl-C, a terminal that is stalled gets no longer than this.
@@ -109,7 +111,8 @@ class _Call:
         needs_torch = not isinstance(plan.options.fn, Command)
         self._setup = Setup(rules, bundled.function, bundled.process, needs_torch, folder.guard)
         self._clock = steady_clock()
-        self._strategy = choose_strategy(plan, folder)
+        self._began = self._clock()
+        self._agenda = make_agenda(plan, folder)
         self._cleaning = Cleaning(plan.options, self._results, self._clock)
         self.scheduler: Scheduler | None = None
 
@@ -121,7 +124,7 @@ class _Call:
         status = 2
         self._open()
         try:
-            if self._strategy.remaining:
+            if self._agenda.remaining:
                 self._schedule()
                 self._folder.catch_up()  # With jobs of an earlier call that this one did not need.
             self._clean()
@@ -140,15 +143,15 @@ class _Call:
         elif self.scheduler and self.scheduler.was_told_to_stop:
             self._screen.say(messages.broken_off("Stopped", results, resume_hint))
         elif self._plan.options.progress:
-            self._screen.say(f"{messages.closing(results)} {self._strategy.savings()}".rstrip())
+            self._screen.say(f"{messages.closing(results)} {self._agenda.savings()}".rstrip())
 
     @property
     def _left(self) -> int:
-        return self.scheduler.unfinished_count if self.scheduler else self._strategy.remaining
+        return self.scheduler.unfinished_count if self.scheduler else self._agenda.remaining
 
     def _open(self) -> None:
-        plan, strategy = self._plan, self._strategy
-        opening = messages.Opening(strategy.remaining, strategy.kept, strategy.restarted, self._out)
+        plan, agenda = self._plan, self._agenda
+        opening = messages.Opening(agenda.remaining, agenda.kept, agenda.restarted, self._out)
         for line in opening.lines(plan.options, plan.backend.slots, self._setup.rules):
             self._screen.say(line)
         if self._folder.ownership.claim.activity != "paused":
@@ -157,12 +160,17 @@ class _Call:
     def _schedule(self) -> None:
         plan, folder = self._plan, self._folder
         view = LiveView(self._screen, folder.state, self._clock, verbose=plan.options.progress)
-        view.kept = self._strategy.kept
+        view.kept = self._agenda.kept
         with closing(view), closing(plan.backend.open(self._setup, folder.root)) as runner:
             if not plan.backend.is_in_process:
                 self._screen.never_wait()  # Only now: a process with a thread cannot be forked.
-            self.scheduler = Scheduler(plan, folder, self._strategy, runner, view, self._clock)
+            self.scheduler = Scheduler(plan, folder, self._agenda, runner, view, self._clock)
             self.scheduler.periodic_tasks += [Steering(self.scheduler), self._cleaning]
+            if plan.options.max_time is not None:
+                seconds = checks.duration("max_time", plan.options.max_time)
+                self.scheduler.periodic_tasks.append(
+                    TimeLimit(self.scheduler, seconds, self._began)
+                )
             with self.scheduler.interrupts:
                 self.scheduler.run()
 
@@ -174,7 +182,7 @@ class _Call:
             self._screen.say(refusal)
 
     def _results(self) -> SweepResults:
-        trials = {trial.id: trial.params for trial in self._strategy.trials.values()}
+        trials = {trial.id: trial.params for trial in self._agenda.trials.values()}
         return results_of(self._folder.state, trials, self._out)
 
 
@@ -204,6 +212,9 @@ def begin_call(plan: Plan, folder: SweepFolder, code: Fingerprint) -> Rules:
         over=plan.over,
         warnings=doubts,
         races=options.race or options.prune,
+        seeds=len(plan.seeds),
+        is_sequential=options.race or options.max_trials is not None,
+        margin=options.margin_in_use,
     )
     folder.record([call])
     ScoreCheck(plan, folder.state).check_folder()

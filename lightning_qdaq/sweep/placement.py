@@ -10,7 +10,7 @@ from lightning_qdaq.sweep.health import SlotKey
 from lightning_qdaq.sweep.packing import Packing
 from lightning_qdaq.sweep.retries import Retries
 from lightning_qdaq.sweep.space import TrialSpec
-from lightning_qdaq.sweep.strategies.grid import Next, Strategy
+from lightning_qdaq.sweep.strategies.agenda import Agenda, Next
 
 
 @dataclass(frozen=True)
@@ -22,13 +22,11 @@ class Placement:
 
 
 class Placer:
-    """Pairs waiting trials with free lanes. Retries come before the strategy's new trials."""
+    """Pairs waiting trials with free lanes. Retries come before the agenda's new trials."""
 
-    def __init__(
-        self, runner: Runner, strategy: Strategy, retries: Retries, packing: Packing
-    ) -> None:
+    def __init__(self, runner: Runner, agenda: Agenda, retries: Retries, packing: Packing) -> None:
         self._runner = runner
-        self._strategy = strategy
+        self._agenda = agenda
         self._retries = retries
         self._packing = packing
 
@@ -36,7 +34,7 @@ class Placer:
         """Say whether a trial could start now, may come later, or will never come."""
         if self._retries.waiting:
             return Next.TRIAL
-        return self._strategy.outlook()
+        return self._agenda.outlook()
 
     def place_next(self, busy: Collection[SlotKey], now: float) -> Placement | None:
         """Take a lane for the next trial. Return ``None`` if none can start now.
@@ -74,12 +72,12 @@ class Placer:
         return [elsewhere, Wish(barred, memory)]
 
     def _place_new_trial(self, now: float) -> Placement | None:
-        while self._strategy.outlook() is Next.TRIAL:
+        while self._agenda.outlook() is Next.TRIAL:
             request = Wish(self._retries.health.avoided(now), self._memory_for_new_trial())
             lane = self._runner.take(request)
             if lane is None:
                 return None
-            trial = self._strategy.next()
+            trial = self._agenda.next()
             if trial is not None:  # A search's proposal may be one that the folder holds already.
                 return Placement(trial, lane)
         return None
@@ -88,4 +86,4 @@ class Placer:
         # A retry that needs a GPU to itself would never get one while others keep joining.
         if any(self._packing.must_be_alone(trial) for trial in self._retries.waiting.values()):
             return None
-        return self._packing.need(self._strategy.upcoming)
+        return self._packing.need(self._agenda.upcoming)

@@ -179,7 +179,7 @@ def make_plan(options: Options) -> Plan:
         _check_command(options.fn, options.search, [trial.params for trial in plan.trials], folds)
     if options.confirm:
         space.check_size(plan.size)
-    return plan
+    return plan.limited(options.max_trials)
 
 
 def fair_shares(total: float, needs: Sequence[float]) -> list[float]:
@@ -205,7 +205,7 @@ def _as_contest(plan: Plan, baseline: dict[str, Any] | None) -> Plan:
     options = plan.options
     chooses = plan.over or options.race or options.prune or options.confirm
     candidates = []
-    if chooses or baseline is not None:
+    if chooses or baseline is not None or options.max_trials is not None:
         candidates = make_candidates(plan.trials, plan.over)
     if baseline is None:
         return replace(plan, candidates=candidates)

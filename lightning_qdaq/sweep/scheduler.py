@@ -24,13 +24,13 @@ from lightning_qdaq.sweep.plan import Plan
 from lightning_qdaq.sweep.retries import Retries
 from lightning_qdaq.sweep.score_check import ScoreCheck
 from lightning_qdaq.sweep.space import TrialSpec
-from lightning_qdaq.sweep.strategies.grid import Next, Strategy
+from lightning_qdaq.sweep.strategies.agenda import Agenda, Next
 from lightning_qdaq.sweep.verdicts import Running, Verdicts, is_disk_full
 from lightning_qdaq.text import counted, show_slot
 
 
 class Scheduler:
-    """Runs the trials that ``strategy`` chooses on the lanes of ``runner``.
+    """Runs the trials of ``agenda`` on the lanes of ``runner``.
 
     ``run`` is the loop. The runner calls back ``on_progress`` and ``on_outcome`` from within it.
     Which lane a trial gets is decided by ``Placer``, and whether it runs again by ``Retries``.
@@ -47,14 +47,14 @@ class Scheduler:
         self,
         plan: Plan,
         folder: SweepFolder,
-        strategy: Strategy,
+        agenda: Agenda,
         runner: Runner,
         view: LiveView,
         clock: Callable[[], float],
     ) -> None:
         options = plan.options
         self.folder = folder
-        self.strategy = strategy
+        self.agenda = agenda
         self.runner = runner
         self.view = view
         self.clock = clock
@@ -73,7 +73,7 @@ class Scheduler:
         self._code = CodeWatch(plan, folder, clock)
         self._packs_by_memory = options.trials_per_device == "auto"
         self._packing = Packing(folder.state.records.values() if self._packs_by_memory else ())
-        self._placer = Placer(runner, strategy, self.retries, self._packing)
+        self._placer = Placer(runner, agenda, self.retries, self._packing)
         self._planned_slot_sizes = {len(slot.devices) for slot in plan.backend.slots}
         self._slot_names: dict[SlotKey, str] = {}
         self._is_aborting = False  # Running trials are ended, and nothing starts.
@@ -109,7 +109,7 @@ class Scheduler:
     @property
     def waiting_count(self) -> int:
         """The most trials that may still start. A race or a search may need fewer."""
-        return len(self.retries.waiting) + self.strategy.remaining
+        return len(self.retries.waiting) + self.agenda.remaining
 
     @property
     def unfinished_count(self) -> int:
@@ -242,7 +242,7 @@ class Scheduler:
         if not isinstance(message, Report):
             return False
         self.view.reported(attempt.record)
-        return message.awaits_verdict and self.strategy.should_prune(attempt.trial)
+        return message.awaits_verdict and self.agenda.should_prune(attempt.trial)
 
     def on_outcome(self, lane: int, outcome: Outcome) -> None:
         """Record how an attempt has ended, and queue its trial again or finish it."""
@@ -326,14 +326,14 @@ class Scheduler:
         return self.retries.review()
 
     def _finish(self, trials: Iterable[TrialSpec]) -> None:
-        """Tell the strategy of trials that will not run again."""
+        """Tell the agenda of trials that will not run again."""
         if isinstance(self._error, ScoreError):
             return  # It would drop, confirm or propose by scores that are in doubt.
         for trial in trials:
             has_failed = self.folder.state.records[trial.id].has_failed
             if has_failed and self._options.on_failure == "stop":
                 self._is_aborting = True
-            self.strategy.finished(trial)
+            self.agenda.finished(trial)
 
 
 def _steps_and_epochs(record: Record) -> list[dict[str, float]]:

@@ -20,6 +20,7 @@ from lightning_qdaq.store.identity import (
 )
 from lightning_qdaq.text import show_params
 
+AUTO_SEEDS = 30
 MAX_TRIALS = 1_000_000
 MAX_SEED = 2**32 - 1  # NumPy's limit.
 
@@ -166,9 +167,12 @@ def varying(configs: Sequence[Mapping[str, Any]]) -> set[str]:
 
 
 def check_seeds(seeds: object) -> list[int]:
+    if isinstance(seeds, str) and seeds == "auto":
+        return list(range(AUTO_SEEDS))
     if isinstance(seeds, str | Mapping) or not isinstance(seeds, Iterable):
         raise ArgumentError(
-            f"seeds must list the seeds, such as [0, 1, 2] or range(3), not {seeds!r}."
+            f"seeds must list the seeds, such as [0, 1, 2] or range(3), or be 'auto', "
+            f"not {seeds!r}."
         )
     listed = [
         checks.whole_number("Each of seeds", seed, 0)

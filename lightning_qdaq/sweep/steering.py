@@ -106,12 +106,12 @@ class Steering:
 
     def _cancel(self, request: Request) -> str:
         scheduler = self._scheduler
-        strategy = scheduler.strategy
+        agenda = scheduler.agenda
         # A race has not yet defined its later seeds. To be cancelled, they must be defined first.
-        undefined = strategy.foreseeable()
+        undefined = agenda.foreseeable()
         # Check before defining them, since a trial that is defined and not cancelled would run.
         self._check_cancel(request, undefined)
-        strategy.foresee(_matching(request.trials, undefined))
+        agenda.foresee(_matching(request.trials, undefined))
 
         changed, text = mark(self._folder, request, scheduler.clock())
         cancelled = [record.trial.id for record in changed]
@@ -120,12 +120,12 @@ class Steering:
         for trial_id in cancelled:
             if trial_id in lane_of:
                 scheduler.stop_attempts([lane_of[trial_id]])
-            elif trial_id in strategy.trials:
-                waiting.append(strategy.trials[trial_id])
+            elif trial_id in agenda.trials:
+                waiting.append(agenda.trials[trial_id])
         jobs.order_stop(self._folder.root, cancelled)  # Also the jobs that are not taken up yet.
         for trial in waiting:
             scheduler.retries.forget(trial)
-        strategy.withdraw(waiting)
+        agenda.withdraw(waiting)
         return text
 
     def _check_cancel(self, request: Request, undefined: Sequence[TrialSpec]) -> None:
@@ -146,7 +146,7 @@ class Steering:
 
         not_in_this_call = 0
         for record in reversed(changed):  # The retry that is added last starts first.
-            trial = scheduler.strategy.trials.get(record.trial.id)
+            trial = scheduler.agenda.trials.get(record.trial.id)
             if trial is None:
                 not_in_this_call += 1
             elif record.status == "pending" and trial.id not in already_queued:

@@ -5,7 +5,8 @@ import pytest
 from scipy import stats
 
 from lightning_qdaq import ArgumentError, QdaqError
-from lightning_qdaq.analysis.inference import Lead, Sample
+from lightning_qdaq.analysis.bound import tied_with_best
+from lightning_qdaq.analysis.inference import Sample
 from tests.analysis.samples import results, scored, trial
 
 HIGH, LOW = [0.91, 0.93, 0.92, 0.95], [0.80, 0.86, 0.83]
@@ -53,7 +54,7 @@ def test_the_true_best_is_tied_even_if_it_is_best_by_a_hair(best, rival, rivals)
     rng, found = random.Random(0), 0
     for _ in range(500):
         samples = [Sample.of(draw(rng)) for draw in [best, *[rival] * rivals]]
-        found += Lead.of(sorted(samples, key=lambda each: -each.mean), 1).ties(samples[0])
+        found += tied_with_best(samples, "max")[0]
     assert found >= 475
 
 

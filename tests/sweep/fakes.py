@@ -18,7 +18,7 @@ from lightning_qdaq.sweep.execution import begin_call
 from lightning_qdaq.sweep.plan import make_plan
 from lightning_qdaq.sweep.scheduler import Scheduler
 from lightning_qdaq.sweep.steering import Steering
-from lightning_qdaq.sweep.strategies import choose_strategy
+from lightning_qdaq.sweep.strategies import make_agenda
 
 COMPLETED, FAILED = Outcome("completed", 0.0), Outcome("failed", error="Broken.")
 
@@ -103,7 +103,7 @@ def ending(outcome, ticks=0):
     return outcome
 
 
-def simulate(runner, grid=None, *, strategy=choose_strategy, **options):
+def simulate(runner, grid=None, *, agenda=make_agenda, **options):
     """Run a sweep into ``out`` on ``runner``, and return what the folder then holds."""
     options.setdefault("mode", "min")
     plan = make_plan(Options(lambda trial: None, grid, devices=["cpu"], **options))
@@ -112,7 +112,7 @@ def simulate(runner, grid=None, *, strategy=choose_strategy, **options):
     with closing(SweepFolder(Path("out"))) as folder:
         folder.sync = lambda: None  # Waiting for the disk is most of the time.
         begin_call(plan, folder, {})
-        chosen = strategy(plan, folder)
+        chosen = agenda(plan, folder)
         view = LiveView(Screen(runner.screen), folder.state, lambda: runner.now, verbose=True)
         runner.scheduler = Scheduler(plan, folder, chosen, runner, view, lambda: runner.now)
         runner.scheduler.periodic_tasks.append(Steering(runner.scheduler))

@@ -8,7 +8,8 @@ from hypothesis import given, strategies as st
 
 from lightning_qdaq import FolderError, load_results
 from lightning_qdaq.store.events import Cause, Outcome, Report
-from lightning_qdaq.sweep.strategies.grid import Next, Strategy
+from lightning_qdaq.sweep.strategies.agenda import Agenda
+from lightning_qdaq.sweep.strategies.base import Run, Strategy
 from tests.sweep.fakes import COMPLETED, FAILED, FakeRunner, ending, simulate
 from tests.sweeping import statuses
 
@@ -48,26 +49,34 @@ def test_a_second_ctrl_c_forces_and_a_failure_meanwhile_is_an_interruption():
 class InPairs(Strategy):
     """Starts two trials, and the next two only when both have ended."""
 
-    started = ended = 0
+    def __init__(self, trials):
+        self.waiting, self.running = list(trials), set()
 
-    def outlook(self):
-        is_full = self.started % 2 == 0 and self.started > self.ended
-        return Next.WAIT if is_full and self.remaining else super().outlook()
+    @property
+    def remaining(self):
+        return len(self.waiting)
 
-    def next(self):
-        self.started += 1
-        return super().next()
+    def decide(self):
+        if self.running or not self.waiting:
+            return []
+        pair, self.waiting = self.waiting[:2], self.waiting[2:]
+        self.running = {trial.id for trial in pair}
+        return [Run(pair)]
 
     def finished(self, trial):
-        self.ended += 1
+        self.running.remove(trial.id)
 
     def should_prune(self, trial):
         return trial.params["ticks"] == 4
 
 
+def in_pairs(plan, folder):
+    return Agenda(InPairs(plan.trials), plan, folder)
+
+
 def test_a_strategy_can_wait_and_no_lane_is_held_meanwhile():
     runner = FakeRunner(lambda attempt: ending(COMPLETED, attempt.params["ticks"]), [0, 1, 2])
-    simulate(runner, {"ticks": [1, 5, 2, 3]}, strategy=InPairs)
+    simulate(runner, {"ticks": [1, 5, 2, 3]}, agenda=in_pairs)
     assert [attempt.start for attempt in runner.attempts] == [0, 0, 6, 6]
 
 
@@ -76,7 +85,7 @@ def test_only_a_report_that_awaits_a_verdict_can_prune():
         yield from (Report(index, {"loss": 1}, awaits_verdict=index == 1) for index in range(3))
         return COMPLETED
 
-    results = simulate(FakeRunner(script), {"ticks": [3, 4]}, strategy=InPairs)
+    results = simulate(FakeRunner(script), {"ticks": [3, 4]}, agenda=in_pairs)
     assert [(t.status, len(t.history)) for t in results] == [("completed", 3), ("pruned", 2)]
 
 

@@ -172,13 +172,18 @@ def _bold(rows: Sequence[Row], metric: str, bold: Bold) -> set[int]:
 
 def _ties(rows: Sequence[Row]) -> set[int]:
     """The rows to mark. If the first has one seed all would be, and a note says so instead."""
-    tested = (i for i, row in enumerate(rows) if row.lead and row.lead.first.n > 1)
-    return {index for index in tested if rows[index].tied and not rows[index].leads}
+    tied = {index for index, row in enumerate(rows) if row.tied and not row.leads}
+    return {index for index in tied if _leader_seeds(rows[index]) > 1}
+
+
+def _leader_seeds(row: Row) -> int:
+    standings = row.standings
+    return standings.entries[standings.leader].score.n if standings else 0
 
 
 def _certainty(ranking: Ranking, ties: Collection[int], style: Style) -> Iterator[str]:
     rows = ranking.rows
-    scored = [row for row in rows if row.lead and math.isfinite(row.score.mean)]
+    scored = [row for row in rows if row.standings and math.isfinite(row.score.mean)]
     if len(scored) < 2 or not rows[0].leads:
         return
     if rows[0].n < 2:

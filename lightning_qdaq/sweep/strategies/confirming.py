@@ -3,78 +3,110 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterator
+from collections.abc import Sequence
 
 from lightning_qdaq.analysis.loading import results_of
 from lightning_qdaq.errors import FolderError
-from lightning_qdaq.store.folder import SweepFolder
 from lightning_qdaq.store.state import SweepState
 from lightning_qdaq.sweep.candidates import Candidate
 from lightning_qdaq.sweep.plan import Plan
 from lightning_qdaq.sweep.space import TrialSpec
+from lightning_qdaq.sweep.strategies.base import Decision, Run, Savings, Strategy
 from lightning_qdaq.sweep.strategies.contest import Contest
+from lightning_qdaq.sweep.strategies.field import was_begun
 
 # Far from the seeds that people count up to, so that a later call can add more of those.
 FIRST_SEED = 1_000_000
 
 
-class Confirming(Contest):
-    """The baseline's new seeds need not wait for the ranking, so they fill idle lanes."""
+class Confirming(Strategy):
+    """Runs a contest and confirms its winner. The baseline's new seeds fill idle lanes sooner."""
 
-    def __init__(self, plan: Plan, folder: SweepFolder) -> None:
-        defined = (record.trial for record in folder.state.records.values())
-        used = {*plan.seeds, *(trial.seed for trial in defined if not trial.confirms)}
-        fresh = (seed for seed in itertools.count(FIRST_SEED) if seed not in used)
-        self._seeds = list(itertools.islice(fresh, plan.options.confirm))
-        baseline = (row for row in plan.candidates if row.id == plan.baseline)
-        self._of_baseline = [trial for row in baseline for trial in self._confirming(row)]
+    def __init__(self, plan: Plan, state: SweepState, seeds: Sequence[int]) -> None:
+        self._contest = Contest(plan, state)
+        self._plan = plan
+        self._state = state
+        self._seeds = seeds
+        self._asked: set[str] = set()
         self._is_ranked = False
-        super().__init__(plan, folder)
+        self._of_baseline: list[TrialSpec] = []
+        if plan.baseline:
+            self._of_baseline = self._on_new_seeds(self._contest.field.rows[plan.baseline])
 
     @property
     def remaining(self) -> int:
         if self._is_ranked:
-            return super().remaining
-        of_baseline = sum(trial.id not in self.trials for trial in self._of_baseline)
-        return super().remaining + of_baseline + len(self._seeds) * self._plan.width
+            return 0
+        of_winner = len(self._seeds) * self._plan.width
+        return self._contest.remaining + of_winner + len(self._unasked(self._of_baseline))
+
+    def decide(self) -> list[Decision]:
+        decisions = self._contest.decide()
+        if decisions or self._is_ranked:
+            return decisions
+        if not self._contest.is_over:
+            return self._run([t for t in self._of_baseline if was_begun(self._state, t)])
+        self._is_ranked = True
+        winner = self._winner()
+        return self._run([*self._on_new_seeds(winner), *self._of_baseline]) if winner else []
 
     def finished(self, trial: TrialSpec) -> None:
-        self._is_ranked &= trial.confirms  # One that was let run again may change the winner.
-        super().finished(trial)
+        if not trial.confirms:
+            self._is_ranked = False  # One that was let run again may change the winner.
+            self._contest.finished(trial)
 
-    def _begin(self) -> None:
-        super()._begin()
-        self._admit(list(filter(self._was_begun, self._of_baseline)))
+    def can_fill_lane(self) -> bool:
+        can_confirm = not self._is_ranked and bool(self._unasked(self._of_baseline))
+        return can_confirm or self._contest.can_fill_lane()
 
-    def _decide(self) -> None:
-        super()._decide()
-        if self._is_ranked or self._unasked or self._reserve:
-            return
-        if any(not trial.confirms for trial in self._open.values()):
-            return
-        ranking = [trial for trial in self.trials.values() if not trial.confirms]
-        if all(map(self._ended, ranking)):
-            self._is_ranked = True
-            results = results_of(self._folder.state, {t.id: t.params for t in ranking}, None)
-            # With no completed seed at all there is no winner, and nothing to confirm.
-            if best := next((row for row in results.summary() if row.n), None):
-                winner = self._row_of[best.trials[0].config_id]
-                self._admit([*self._confirming(winner), *self._of_baseline])
+    def fill_lane(self) -> list[Decision]:
+        # Unlike a trial that runs ahead, the baseline's are never in vain.
+        waiting = self._unasked(self._of_baseline)
+        if waiting and not self._contest.can_propose():
+            return self._run(waiting[:1])
+        return self._contest.fill_lane()
 
-    def _likely(self) -> Iterator[TrialSpec]:
-        if self._open and not self._is_ranked:
-            yield from (trial for trial in self._of_baseline if trial.id not in self.trials)
-        yield from super()._likely()
+    def should_prune(self, trial: TrialSpec) -> bool:
+        return not trial.confirms and self._contest.should_prune(trial)
 
-    def _confirming(self, row: Candidate) -> list[TrialSpec]:
+    def foreseeable(self) -> list[TrialSpec]:
+        return self._contest.foreseeable()
+
+    def savings(self) -> Savings:
+        return self._contest.savings()
+
+    def _winner(self) -> Candidate | None:
+        """Return the first row of the ranking, as ``load_results`` will give it."""
+        field = self._contest.field
+        rows = self._contest.rows_in_grid_order()
+        trials = {trial.id: trial for row in rows for trial in row.trials if field.is_taken(trial)}
+        results = results_of(self._state, {key: t.params for key, t in trials.items()}, None)
+        for row in results.summary():
+            if row.leads:
+                return field.row_of(trials[row.trials[0].id])
+        return None
+
+    def _on_new_seeds(self, row: Candidate) -> list[TrialSpec]:
         return [trial.confirming(seed) for seed in self._seeds for trial in row.seeds[0]]
 
+    def _unasked(self, trials: Sequence[TrialSpec]) -> list[TrialSpec]:
+        return list({trial.id: trial for trial in trials if trial.id not in self._asked}.values())
 
-def check_unconfirmed(plan: Plan, state: SweepState) -> None:
-    """Refuse to rank by a seed on which the folder has confirmed."""
-    used = {record.trial.seed for record in state.records.values() if record.trial.confirms}
-    if both := used.intersection(plan.seeds):
+    def _run(self, trials: Sequence[TrialSpec]) -> list[Decision]:
+        new = self._unasked(trials)
+        self._asked.update(trial.id for trial in new)
+        return [Run(new)] if new else []
+
+
+def confirming_seeds(plan: Plan, state: SweepState) -> list[int]:
+    """Return the seeds for ``confirm``. Refuse to rank by one on which the folder has confirmed."""
+    trials = [record.trial for record in state.records.values()]
+    confirmed = {trial.seed for trial in trials if trial.confirms}.intersection(plan.seeds)
+    if confirmed:
         raise FolderError(
-            f"The seed {min(both)} has confirmed a winner in {state.root}, so it cannot count in "
-            "the ranking. Leave it out of seeds, or pass another out."
+            f"The seed {min(confirmed)} has confirmed a winner in {state.root}, so it cannot count "
+            "in the ranking. Leave it out of seeds, or pass another out."
         )
+    ranking = {*plan.seeds, *(trial.seed for trial in trials if not trial.confirms)}
+    unused = (seed for seed in itertools.count(FIRST_SEED) if seed not in ranking)
+    return list(itertools.islice(unused, plan.options.confirm))

@@ -1,246 +1,409 @@
-"""The strategy that decides by rows: under ``race``, ``prune`` or a ``search``."""
+"""The strategy that decides by rows: under ``race``, ``prune``, ``max_trials`` or a search.
+
+A contest has three stages:
+
+1. Every row runs its first seed. A search adds a row whenever a lane is free, so that its proposal
+   rests on all results so far. Under ``prune``, poor curves pause.
+2. Paused trials go on if the finished ones show that they may win.
+3. The other seeds run: those that the race asks for, or else all.
+
+A trial is asked for only once it is to run, so those that are saved leave no trace. A lane that
+would idle runs ahead: it gets a trial that will probably be due.
+"""
 
 from __future__ import annotations
 
 import math
-from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections import deque
+from collections.abc import Iterable, Sequence
 
-from lightning_qdaq.store.events import Dropped
-from lightning_qdaq.store.folder import SweepFolder
+from lightning_qdaq.store.events import Dropped, RanAhead
 from lightning_qdaq.store.record import Record
+from lightning_qdaq.store.state import SweepState
 from lightning_qdaq.sweep.candidates import Candidate
 from lightning_qdaq.sweep.plan import Plan
 from lightning_qdaq.sweep.space import TrialSpec
-from lightning_qdaq.sweep.strategies.grid import Next, Strategy
-from lightning_qdaq.sweep.strategies.prune_rule import spread
-from lightning_qdaq.sweep.strategies.pruner import Pruner
-from lightning_qdaq.sweep.strategies.race import Race
-from lightning_qdaq.sweep.strategies.scores import has_ended, mean_loss, why_spoiled
+from lightning_qdaq.sweep.strategies.base import Decision, Define, Run, Savings, Strategy
+from lightning_qdaq.sweep.strategies.budget import Budget
+from lightning_qdaq.sweep.strategies.field import Field, was_begun
+from lightning_qdaq.sweep.strategies.pruning import CHECKS, Pruner, spread
+from lightning_qdaq.sweep.strategies.race import Drop, Exit, Race, RaceRules
 from lightning_qdaq.sweep.strategies.search import Proposals
 from lightning_qdaq.text import counted
 
 
 class Contest(Strategy):
-    """Takes on a trial only once it is to run, so that those that are saved leave no trace.
+    """Decides among the rows of one plan, and looks at no other trial in the folder.
 
-    Under ``prune`` a row starts with its first trial alone. Under ``race`` the rule says which
-    seeds are due. A lane that would idle runs ahead: it gets a trial that will probably be due.
-    A search is asked only when a lane is free, so that its proposal rests on all results so far.
+    Attributes:
+        field: The rows, and how far each has come.
     """
 
-    def __init__(self, plan: Plan, folder: SweepFolder) -> None:
+    def __init__(self, plan: Plan, state: SweepState) -> None:
         options = plan.options
-        self._rows: dict[str, Candidate] = {}
-        self._row_of: dict[str, Candidate] = {}  # By the id of each of its configurations.
-        self._places = {seed: place for place, seed in enumerate(plan.seeds)}
-        self._open: dict[str, TrialSpec] = {}  # The trials that are queued or running.
-        self._held = Counter[str]()  # By row, how many trials were not taken on.
-        self._reserve = 0  # Those of the rows that are not dropped.
-        self._dropped: dict[str, str] = {}
-        self._ahead: list[TrialSpec] | None = None
-        self._refusal: Exception | None = None  # Of a proposal; raised once no trial is open.
-        self._race = Race(len(plan.seeds)) if options.race else None
-        self._pruner = Pruner(options.monitor or "", plan.mode) if plan.prunes else None
-        self._proposals = Proposals(plan, folder) if options.search else None
-        super().__init__(plan, folder)
+        self.field = Field(state)
+        self._plan = plan
+        self._state = state
+        self._seed_places = {seed: place for place, seed in enumerate(plan.seeds)}
+        self._budget = Budget(plan.max_trials)
+        self._pruner = Pruner(options.objective) if plan.prunes else None
+        self._proposals = Proposals(plan, state, plan.search) if plan.search else None
+        self._race = None
+        if options.race:
+            self._race = Race(RaceRules(len(plan.seeds), options.margin_in_use, plan.baseline))
+        # Whether the other seeds wait until every row has been tried.
+        self._has_stages = options.race or options.is_limited
+
+        self._decisions: list[Decision] = []
+        self._wanted: deque[Sequence[TrialSpec]] = deque()  # They wait for the budget.
+        self._untried: set[str] = set()  # The rows whose first trial has not ended.
+        self._paused: set[str] = set()  # The rows whose first trial was pruned.
+        self._unaffordable: list[str] = []  # Paused rows that would go on but for the budget.
+        self._are_firsts_reviewed = False
+        self._race_drops: dict[str, Drop] = {}
+        self._surplus: list[str] = []
+        self._ahead: list[TrialSpec] | None = None  # What `_run_ahead` found, while that holds.
+        self._begin()
+
+    @property
+    def is_over(self) -> bool:
+        """Whether nothing runs and nothing will, once ``decide`` has no more to say."""
+        return not self.field.open and not self.can_propose()
 
     @property
     def remaining(self) -> int:
-        unasked = self._unasked * len(self._plan.seeds) * self._plan.width
-        return len(self._queue) + self._reserve + unasked
+        if self.is_over:
+            return 0
+        most = self.field.reserve + self._unasked * len(self._plan.seeds) * self._plan.width
+        if self._plan.prunes:
+            return most  # How many the budget allows depends on how early they end.
+        return int(max(min(most, self._budget.left), 0))
 
-    def outlook(self) -> Next:
-        if self._queue or (not self._refusal and (self._unasked or self._to_run_ahead())):
-            return Next.TRIAL
-        if self._refusal and not self._open:
-            raise self._refusal
-        return Next.WAIT if self._open else Next.DONE
+    def decide(self) -> list[Decision]:
+        # What the folder holds comes first, so that it counts before anything new is allowed.
+        if not self._decisions:
+            self._advance()
+            self._run_wanted()
+        decisions, self._decisions = self._decisions, []
+        return decisions
 
-    def next(self) -> TrialSpec | None:
-        while not self._queue and self._proposals and self._unasked:
-            try:
-                row = self._proposals.ask()
-            except Exception as error:  # A space's function is the user's code.
-                self._refusal = error
-                return None
+    def finished(self, trial: TrialSpec) -> None:
+        row, record = self.field.row_of(trial), self._state.records[trial.id]
+        self.field.end(trial)
+        self._budget.settle(record)
+        self._ahead = None
+        if trial.id == row.first.id:
+            self._first_ended(row, record)
+        place = self._seed_places[trial.seed]
+        if self._race and self.field.have_ended(row.seeds[place]) and record.status != "pruned":
+            self._race.put((row.id, place), self._loss(row.seeds[place]))
+        self._tell_search(row)
+
+    def can_fill_lane(self) -> bool:
+        return self.can_propose() or bool(self._run_ahead())
+
+    def fill_lane(self) -> list[Decision]:
+        if self._proposals and self.can_propose():
+            proposal, row = self._proposals.ask()
+            self._decisions.append(proposal)
             self._enter(row)
-            self._decide()
-        if not self._queue:
-            self._admit(self._to_run_ahead())
-        return super().next()
+        else:
+            self._run(self._run_ahead())
+        return self.decide()
 
     def should_prune(self, trial: TrialSpec) -> bool:
-        row = self._row_of[trial.config_id]
+        row, record = self.field.row_of(trial), self._state.records[trial.id]
         if not self._pruner or trial.id != row.first.id:
             return False
-        curve = self._pruner.follow(self._folder.state.records[trial.id])
-        if not self._may_be_pruned(row):
+        curve = self._pruner.follow(row.id, record)
+        if not self._may_be_pruned(row) or record.length <= _length_when_paused(record):
             return False
-        if self._plan.options.prune and self._pruner.is_check(curve):
+        if self._plan.options.prune and self._pruner.is_at_check(row.id):
             self._ahead = None
-            if self._pruner.is_far_behind(curve):
+            if self._must_make_room() or not self._pruner.promising([row.id]):
                 return True
         return bool(self._proposals and self._proposals.should_prune(row, curve.values))
 
-    def finished(self, trial: TrialSpec) -> None:
-        self._open.pop(trial.id, None)
-        self._ahead = None
-        if not trial.confirms:
-            self._review(self._row_of[trial.config_id], [self._places[trial.seed]])
-        self._decide()
-
     def foreseeable(self) -> list[TrialSpec]:
-        rows = (row for row in self._rows.values() if row.id not in self._dropped)
-        return [trial for row in rows for trial in self._not_taken(row)]
+        return [trial for row in self.field.rows.values() for trial in self.field.untaken(row)]
 
-    def savings(self) -> str:
-        if not self._dropped:
-            return ""
-        saved = self._held.total() - self._reserve
-        planned = len(self._rows) * len(self._plan.seeds) * self._plan.width
-        firsts = (self._ended(self._rows[row].first) for row in self._dropped)
-        pruned = sum(1 for record in firsts if record and record.status == "pruned")
-        gains = [f"saved {saved:,} of {planned:,} trials ({saved / planned:.0%})"] if saved else []
-        gains += [f"ended {counted(pruned, 'trial')} early"] if pruned else []
-        dropped = f"Dropped {len(self._dropped):,} of {counted(len(self._rows), 'configuration')}"
-        return f"{dropped}, which {' and '.join(gains) or 'saved no trial'}."
+    def savings(self) -> Savings:
+        field = self.field
+        saved = sum(field.count_untaken(field.rows[row]) for row in field.dropped)
+        if self._race and self._race.is_over:
+            saved += field.reserve
+        return Savings(
+            rows=len(field.rows),
+            dropped=len(field.dropped),
+            planned=len(field.rows) * len(self._plan.seeds) * self._plan.width,
+            saved=saved,
+            pruned=len(self._paused),
+            cut_short=int(bool(self._wanted or self._unaffordable or self._unasked)),
+        )
 
-    @property
-    def _unasked(self) -> int:
-        return self._proposals.remaining if self._proposals else 0
+    def rows_in_grid_order(self) -> list[Candidate]:
+        """Return the rows in the order of the results, which decides between equal means."""
+        planned = {row.id: row for row in self._plan.candidates}
+        return list((planned | self.field.rows).values())
+
+    # Rows enter, and run their first seed.
 
     def _begin(self) -> None:
         rows = self._plan.candidates
         if self._plan.options.prune:  # The baseline's curve is whole in any case, so it goes first.
             rows = sorted(spread(rows), key=lambda row: row.id != self._plan.baseline)
+        if self._plan.options.prune or self._has_stages:
+            self._decisions.append(Define([row.first for row in self._plan.candidates]))
         for row in rows:
             self._enter(row)
-        for row in self._proposals.restore() if self._proposals else ():
-            self._enter(row)
-        self._decide()
+        if self._proposals:
+            for row in self._proposals.restore():
+                self._enter(row)
 
     def _enter(self, row: Candidate) -> None:
-        options, trials = self._plan.options, row.trials
-        if self._rows.setdefault(row.id, row) is row:
-            self._row_of |= {trial.config_id: row for trial in row.seeds[0]}
-            self._held[row.id] = len(trials)
-            self._reserve += len(trials)
-            if self._race:
-                self._race.enter(row.id)
-            if row.id == self._plan.baseline or not (options.race or options.prune):
-                self._admit(trials)
-            else:
-                # What an earlier call has begun is finished, whether it is due or not.
-                begun = filter(self._was_begun, trials)
-                self._admit([*([row.first] if options.prune else row.seeds[0]), *begun])
-        self._review(self._rows[row.id], range(len(row.seeds)))
-
-    def _review(self, row: Candidate, places: Iterable[int]) -> None:
-        """Draw the consequences of how the row's seeds in ``places`` have ended, if they have."""
-        if self._pruner and (first := self._ended(row.first)):
-            (self._pruner.follow if first.is_kept else self._pruner.forget)(first)
-            if self._plan.options.prune and not self._race:
-                is_out = first.status in ("pruned", "cancelled")
-                self._set_dropped(row, self._why_spoiled([row.first]) if is_out else "")
-                self._admit([] if is_out else row.trials)
-            elif self._race and not self._why_spoiled([row.first]):
-                self._admit(row.seeds[0])
-        if self._race:
-            for place in places:
-                if (loss := self._loss(row.seeds[place])) is not None:
-                    self._race.put(row.id, place, loss)
-        if self._proposals:
-            # A race's later seeds come only after the last proposal.
-            told = [t for t in (row.seeds[0] if self._race else row.trials) if t.id in self.trials]
-            if all(map(self._ended, told)):
-                self._proposals.tell(row, told)
-
-    def _decide(self) -> None:
-        if not self._race or self._unasked:
+        if row.id in self.field.rows:  # A search has proposed it before.
+            self._tell_search(self.field.rows[row.id])
             return
-        before = self._race.dropped
-        due = self._race.advance()
-        self._admit([t for row, place in due if place for t in self._rows[row].seeds[place]])
-        if (dropped := self._race.dropped) is not before:
-            for row in map(self._rows.__getitem__, self._dropped | dict(dropped)):
-                reason = ""
-                if seen := dropped.get(row.id):
-                    behind = f"clearly behind after {counted(seen, 'seed')}"
-                    reason = self._why_spoiled(row.seeds[seen - 1]) or behind
-                self._set_dropped(row, reason)
-
-    def _set_dropped(self, row: Candidate, reason: str) -> None:
-        """With no ``reason``, the row is in the running."""
-        if row.id == self._plan.baseline or reason == self._dropped.get(row.id, ""):
+        self.field.enter(row)
+        self._untried.add(row.id)
+        self._are_firsts_reviewed = False
+        prunes = self._plan.options.prune
+        if not (prunes or self._has_stages):
+            self._run(row.trials)
             return
-        self._folder.record([Dropped([trial.config_id for trial in row.seeds[0]], reason)])
-        if self._dropped.pop(row.id, None):
-            self._reserve += self._held[row.id]
-        if reason:
-            self._dropped[row.id] = reason
-            self._reserve -= self._held[row.id]
+        # What an earlier call has begun is finished, whether it is due or not.
+        self._run([trial for trial in row.trials if was_begun(self._state, trial)])
+        self._wanted.append([row.first] if prunes else row.seeds[0])
 
-    def _to_run_ahead(self) -> list[TrialSpec]:
-        """The trial for a lane that would idle, if there is one. It is asked for at every tick."""
-        if self._ahead is None:
-            self._ahead = [trial] if (trial := next(self._likely(), None)) else []
-        return self._ahead
+    def _first_ended(self, row: Candidate, record: Record) -> None:
+        self._untried.discard(row.id)
+        self._paused.discard(row.id)
+        self._are_firsts_reviewed = False
+        reports = self._note_curve(row, record)
+        if record.status == "pruned":
+            self._paused.add(row.id)
+            if self._plan.options.prune or self._race:
+                self._set_dropped(row, f"far behind after {counted(reports, 'report')}")
+        elif not self._has_stages:
+            self._wanted.append(row.trials)
+        elif self._plan.options.prune:
+            self._wanted.append(row.seeds[0])
 
-    def _likely(self) -> Iterator[TrialSpec]:
-        """The trials that are not due yet but will probably be, the likeliest first."""
-        if not (self._reserve and self._open):
-            return
-        for key in self._race.contenders() if self._race else self._rows:
-            row = self._rows[key]
-            if self._held[key] and (self._race or key not in self._dropped):
-                yield from () if self._awaits_checks(row) else self._not_taken(row)
-
-    def _awaits_checks(self, row: Candidate) -> bool:
-        is_exposed = row.first.id in self._open and self._may_be_pruned(row)
-        return bool(is_exposed and self._pruner and self._pruner.has_checks_ahead(row.first.id))
+    def _note_curve(self, row: Candidate, record: Record) -> int:
+        """Tell the pruner how the row's first trial has ended, and return its number of reports."""
+        if not self._pruner:
+            return record.length
+        curve = self._pruner.follow(row.id, record)
+        loss = self._loss([row.first])
+        if loss is not None and math.isfinite(loss):
+            self._pruner.finish(row.id, loss)
+        elif record.status != "pruned":
+            self._pruner.forget(row.id)
+        return len(curve.values)
 
     def _may_be_pruned(self, row: Candidate) -> bool:
         """The other trials of a pruned row never run, so a row that has any is safe."""
-        has_one = self._held[row.id] == len(row.seeds) * self._plan.width - 1
-        return has_one and row.id != self._plan.baseline
+        return self.field.count_taken(row) == 1 and row.id != self._plan.baseline
 
-    def _stays_pruned(self, trial: TrialSpec) -> bool:
-        row = self._row_of[trial.config_id]
-        is_judged = self._plan.options.prune and trial.id == row.first.id
-        return row.id != self._plan.baseline and (is_judged or super()._stays_pruned(trial))
+    def _must_make_room(self) -> bool:
+        """Return whether the budget cannot try every row unless the running trial pauses."""
+        untried = len(self._wanted) + self._unasked
+        return untried > 0 and self._budget.left < 1 + CHECKS[0] * (untried - 1)
 
-    def _admit(self, trials: Sequence[TrialSpec]) -> list[TrialSpec]:
-        new = {trial.id: trial for trial in trials if trial.id not in self.trials}
-        for row in (self._row_of[t.config_id] for t in new.values() if not t.confirms):
-            self._held[row.id] -= 1
-            self._reserve -= row.id not in self._dropped
-        if new:
-            self._ahead = None
-        queued = super()._admit(list(new.values()))
-        self._open |= {trial.id: trial for trial in queued}
-        return queued
+    # The search.
 
-    def _not_taken(self, row: Candidate) -> Iterator[TrialSpec]:
-        return (trial for folds in row.seeds for trial in folds if trial.id not in self.trials)
+    @property
+    def _unasked(self) -> int:
+        return self._proposals.remaining if self._proposals else 0
 
-    def _was_begun(self, trial: TrialSpec) -> bool:
-        state = self._folder.state
-        record = state.records.get(trial.id) or state.undefined.get(trial.id)
-        return bool(record and (record.attempts or record.status == "cancelled"))
+    def can_propose(self) -> bool:
+        """Return whether the search has a proposal left that the budget allows."""
+        cost = 1 if self._plan.options.prune else self._plan.width
+        return self._unasked > 0 and not self._wanted and cost <= self._budget.left
 
-    def _ended(self, trial: TrialSpec) -> Record | None:
-        """The trial's record, if this call will not run it, or not again."""
-        if trial.id not in self.trials or trial.id in self._open:
-            return None
-        record = self._folder.state.records[trial.id]
-        return record if has_ended(record) else None
+    def _tell_search(self, row: Candidate) -> None:
+        if not self._proposals:
+            return
+        told: Sequence[TrialSpec] = row.trials
+        if row.id in self._paused:
+            told = [row.first]
+        elif self._has_stages:
+            told = row.seeds[0]
+        if self.field.have_ended(told):
+            self._proposals.tell(row, told)
 
-    def _why_spoiled(self, trials: Sequence[TrialSpec]) -> str:
-        return why_spoiled(self._folder.state, filter(None, map(self._ended, trials)))
+    # After the first seeds.
+
+    def _advance(self) -> None:
+        if self._untried or self._unasked:
+            return
+        if not self._are_firsts_reviewed:
+            if self._resume_a_paused_row():
+                return
+            self._are_firsts_reviewed = True
+            self._begin_other_seeds()
+        if self._race:
+            self._advance_race(self._race)
+
+    def _resume_a_paused_row(self) -> bool:
+        """Let the most promising one go on. Its end may show that the others need not."""
+        self._unaffordable = []
+        for row in self._promising():
+            self._set_dropped(row, "")
+            if self._can_resume(row):
+                self._resume(row)
+                return True
+            self._unaffordable.append(row.id)
+        for name in self._paused.difference(self._unaffordable):
+            row = self.field.rows[name]
+            if self._pruner and self._plan.options.prune:
+                reports = counted(self._pruner.reports(name), "report")
+                self._set_dropped(row, f"far behind after {reports}")
+        return False
+
+    def _promising(self) -> list[Candidate]:
+        if not (self._pruner and self._plan.options.prune and self._paused):
+            return []
+        paused = [name for name in self.field.rows if name in self._paused]
+        return [self.field.rows[name] for name in self._pruner.promising(paused)]
+
+    def _can_resume(self, row: Candidate) -> bool:
+        record = self._state.records[row.first.id]
+        done = self._budget.share(record) if self._state.last_checkpoint(record) else 0.0
+        return 1 - done <= self._budget.left
+
+    def _resume(self, row: Candidate) -> None:
+        record = self._state.records[row.first.id]
+        has_checkpoint = self._state.last_checkpoint(record) is not None
+        self._budget.reserve_rest(record, has_checkpoint=has_checkpoint)
+        self._paused.discard(row.id)
+        self._untried.add(row.id)
+        self._set_dropped(row, "")
+        self.field.take(row.first)
+        self._decisions.append(Run([row.first]))
+        self._ahead = None
+
+    def _begin_other_seeds(self) -> None:
+        rows = [row for row in self.rows_in_grid_order() if row.id not in self._paused]
+        if self._race:
+            self._race.set_rows([row.id for row in rows])
+        elif self._has_stages:
+            for place in range(1, len(self._plan.seeds)):
+                self._wanted.extend(row.seeds[place] for row in rows)
+
+    def _advance_race(self, race: Race) -> None:
+        before = race.round
+        for name, place in race.advance():
+            self._wanted.append(self.field.rows[name].seeds[place])
+        if race.round is before:
+            return
+        drops = dict(race.round.dropped)
+        for name in self._race_drops | drops:
+            if drops.get(name) != self._race_drops.get(name) and name not in self._paused:
+                row = self.field.rows[name]
+                self._set_dropped(row, self._explain(row, drops[name]) if name in drops else "")
+        self._race_drops = drops
+        self._set_surplus(self._unread(race) if race.is_over else [])
+
+    def _explain(self, row: Candidate, drop: Drop) -> str:
+        if drop.cause is Exit.BEHIND:
+            return f"clearly behind after {counted(drop.seeds, 'seed')}"
+        if drop.cause is Exit.WITHIN_MARGIN:
+            return f"no better than the margin allows after {counted(drop.seeds, 'seed')}"
+        read = row.seeds[: drop.seeds]
+        if drop.cause is Exit.NOT_FINITE:
+            scores = {folds[0].seed: self.field.score(folds) for folds in read}
+            seed, score = next((k, v) for k, v in scores.items() if not math.isfinite(v or 0))
+            return f"seed {seed} scored {'NaN' if math.isnan(score or 0) else score}"
+        lost = sum(self.field.score(folds) is None for folds in read)
+        return f"lost {lost} of {counted(drop.seeds, 'seed')}"
+
+    def _unread(self, race: Race) -> list[str]:
+        """Return the trials that ran ahead in vain: the race has ended without their scores."""
+        unread = []
+        for row in self.field.rows.values():
+            for place, folds in enumerate(row.seeds):
+                if place and not race.has_read((row.id, place)):
+                    unread += [trial.id for trial in folds if self.field.is_taken(trial)]
+        return unread
 
     def _loss(self, folds: Sequence[TrialSpec]) -> float | None:
-        """One seed's score, lower being better; ``None`` while it is not known."""
-        records = list(filter(None, map(self._ended, folds)))
-        loss = mean_loss(self._folder.state, records) if records else 0.0
-        return loss if len(records) == len(folds) or math.isnan(loss) else None
+        """Return one seed's score, signed so that lower is better; ``None`` if it was lost."""
+        score = self.field.score(folds)
+        return None if score is None else self._plan.options.objective.as_loss(score)
+
+    # Lanes that would idle.
+
+    def _run_ahead(self) -> list[TrialSpec]:
+        """Return the trial for a lane that would idle, if there is one."""
+        if self._ahead is None:
+            self._ahead = self._likeliest()
+        return self._ahead
+
+    def _likeliest(self) -> list[TrialSpec]:
+        field = self.field
+        # A trial that ran in vain would take the place of a due one, and the slots would decide.
+        limit = self._plan.max_trials
+        is_capped = limit is not None and limit < self._plan.ranking_size
+        if is_capped or not (field.open and field.reserve):
+            return []
+        if self._race and self._race.is_over:
+            return []
+        names = self._race.contenders(list(field.rows)) if self._race else field.rows
+        rows = [field.rows[name] for name in names if name not in self._paused]
+        rows = [row for row in rows if field.count_untaken(row) and not self._awaits_checks(row)]
+        if not rows:
+            return []
+        # The likelier rows may run further ahead than the others.
+        width = self._plan.width
+        best = min(range(len(rows)), key=lambda i: field.count_taken(rows[i]) / width + i / 2)
+        return [next(field.untaken(rows[best]))]
+
+    def _awaits_checks(self, row: Candidate) -> bool:
+        is_exposed = row.id in self._untried and self._may_be_pruned(row)
+        return bool(is_exposed and self._pruner and self._pruner.has_checks_ahead(row.id))
+
+    # Decisions.
+
+    def _run_wanted(self) -> None:
+        """Run what is wanted, in order, as far as the budget allows."""
+        while self._wanted:
+            trials = [trial for trial in self._wanted[0] if not self.field.is_taken(trial)]
+            if trials and len(trials) > self._budget.left:
+                return
+            self._wanted.popleft()
+            self._run(trials)
+
+    def _run(self, trials: Iterable[TrialSpec]) -> None:
+        for trial in list(trials):
+            self.field.take(trial)
+            self._budget.reserve(trial.id)
+            self._decisions.append(Run([trial], keeps_pruned=self._stays_pruned(trial)))
+            self._ahead = None
+
+    def _stays_pruned(self, trial: TrialSpec) -> bool:
+        """Without ``prune``, what it left out is filled in, but a search's verdicts hold."""
+        row = self.field.row_of(trial)
+        if row.id == self._plan.baseline or trial.id != row.first.id:
+            return False
+        return self._plan.options.prune or bool(self._state.proposals)
+
+    def _set_dropped(self, row: Candidate, reason: str) -> None:
+        """Take the row out of the running or, with an empty ``reason``, put it back."""
+        if reason != self.field.dropped.get(row.id, ""):
+            self.field.set_dropped(row, reason)
+            self._decisions.append(Dropped([trial.config_id for trial in row.seeds[0]], reason))
+
+    def _set_surplus(self, trials: list[str]) -> None:
+        if trials == self._surplus:
+            return
+        if self._surplus:
+            self._decisions.append(RanAhead(self._surplus, in_vain=False))
+        if trials:
+            self._decisions.append(RanAhead(trials, in_vain=True))
+        self._surplus = trials
+
+
+def _length_when_paused(record: Record) -> int:
+    """Return how far the trial had come at its last pause. It is not paused again before that."""
+    return max((each.length for each in record.attempts if each.status == "pruned"), default=0)

@@ -6,7 +6,7 @@ from collections import Counter
 
 from lightning_qdaq.store.events import Outcome, Report
 from lightning_qdaq.store.requests import Request, post
-from lightning_qdaq.sweep.strategies import choose_strategy
+from lightning_qdaq.sweep.strategies import make_agenda
 from tests.sweep.fakes import FAILED, FakeRunner, simulate
 
 
@@ -61,8 +61,8 @@ class Sweep:
             return Outcome("completed")
 
         def choose(plan, folder):
-            self.plan, self.folder, self.strategy = plan, folder, choose_strategy(plan, folder)
-            return self.strategy
+            self.plan, self.folder, self.agenda = plan, folder, make_agenda(plan, folder)
+            return self.agenda
 
         def tick():
             if words := (requests or {}).get(self.runner.now, "").split():
@@ -75,10 +75,10 @@ class Sweep:
             shutil.rmtree("out", ignore_errors=True)
         self.runner = FakeRunner(script, ["cpu"] * slots)
         self.runner.on_tick = tick
-        self.results = simulate(self.runner, grid, strategy=choose, **options)
+        self.results = simulate(self.runner, grid, agenda=choose, **options)
         self.rows = self.results.summary()
         self.dropped = {row.params.get("x"): row.dropped for row in self.rows if row.dropped}
         self.ran = [(attempt.params.get("x"), attempt.seed) for attempt in self.runner.attempts]
         self.seeds = Counter(x for x, _ in self.ran)
         held = {trial.id for trial in (*self.results, *self.results.confirmation)}
-        assert self.strategy.trials.keys() <= held
+        assert self.agenda.trials.keys() <= held

@@ -24,7 +24,7 @@ def test_the_winner_and_the_baseline_run_on_new_seeds_that_never_count(race):
     assert (sweep.results.best_params, sweep.rows[0].n) == ({"x": 0}, 3)
     assert sweep.results.confirmation.compare().difference == pytest.approx(91, abs=0.3)
     again = Sweep(outcome, GRID, resume=True, **options)
-    assert (again.ran, again.strategy.remaining) == ([], 0)
+    assert (again.ran, again.agenda.remaining) == ([], 0)
 
 
 @pytest.mark.parametrize("baseline", [None, {"x": 0}])

@@ -26,10 +26,11 @@ def test_a_trainer_is_pruned_and_a_later_call_takes_it_to_its_end():
 
 _AFTER_SCIPY = """
 import os, sys
-from lightning_qdaq.sweep.strategies.race_rule import Tally, judge
+import lightning_qdaq.sweep.strategies
+from lightning_qdaq.analysis.inference import t_quantile
 
 assert "scipy" not in sys.modules
-judge([Tally(3)])  # A race that resumes gets here before its template exists.
+t_quantile(2, 0.01)  # A race that resumes gets here before its template exists.
 assert "scipy" in sys.modules
 if os.fork() == 0:
     os._exit(0)

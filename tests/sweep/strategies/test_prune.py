@@ -4,9 +4,10 @@ import math
 
 import pytest
 
+from lightning_qdaq.objective import Objective
 from lightning_qdaq.store.events import Definition, Report, Resumed, Start
 from lightning_qdaq.store.record import Record
-from lightning_qdaq.sweep.strategies.pruner import Curve
+from lightning_qdaq.sweep.strategies.pruning import Curve
 from tests.sweep.strategies.tables import Sweep, falling
 
 GRID = {"x": [30, 27, 24, 21, 18, 15, 12, 9, 6, 3, 0]}
@@ -32,7 +33,7 @@ def test_a_poor_first_seed_ends_early_and_is_the_only_one(more, sign):
     assert (sweep.results.best_params, sweep.seeds[0]) == ({"x": 0}, 3)
     if "race" not in more:
         assert {sweep.seeds[x] for x in GRID["x"] if x not in pruned(sweep)} == {3}
-    assert sweep.strategy.savings().endswith(f"and ended {len(pruned(sweep))} trials early.")
+    assert sweep.agenda.savings().endswith(f"and ended {len(pruned(sweep))} trials early.")
 
 
 def test_a_curve_of_nan_is_behind_all_others():
@@ -90,7 +91,10 @@ class Counted(dict):
 
 
 def test_a_curve_reads_only_what_is_new_and_follows_a_history_that_is_rewritten():
-    record, curve = Record(Definition("id", "c", "", 0, {}, "", None)), Curve("loss", "min")
+    record, curve = (
+        Record(Definition("id", "c", "", 0, {}, "", None)),
+        Curve(Objective("loss", "min")),
+    )
 
     def apply(*facts):
         for fact in facts:

@@ -21,7 +21,7 @@ def test_those_clearly_behind_get_no_more_seeds_and_the_rest_get_all(mode, sign)
     assert "clearly behind after 1 seed" in sweep.dropped[9]
     assert sweep.dropped.keys() == {4, 7, 9}
     closing = "Dropped 3 of 5 configurations, which saved 15 of 30 trials (50%)."
-    assert (sweep.strategy.savings(), sweep.strategy.remaining) == (closing, 0)
+    assert (sweep.agenda.savings(), sweep.agenda.remaining) == (closing, 0)
 
 
 def random_table(key):
@@ -69,7 +69,7 @@ def test_a_free_slot_is_not_spent_on_those_behind():
 def test_the_same_call_runs_nothing_more_can_be_added_and_a_plain_call_fills_in():
     first = Sweep(noisy, GRID, **RACE)
     again = Sweep(noisy, GRID, resume=True, **RACE)
-    assert (again.ran, again.dropped, again.strategy.kept) == ([], first.dropped, 15)
+    assert (again.ran, again.dropped, again.agenda.kept) == ([], first.dropped, 15)
 
     wider = {"x": [*GRID["x"], -3]}
     more = Sweep(noisy, wider, resume=True, seeds=range(8), race=True)

@@ -132,4 +132,4 @@ def test_the_trials_under_way_end_before_a_later_proposals_error_is_raised(mista
         Sweep(by_x, search=broken, **options)
     assert [t.state.name for t in broken.study.trials] == ["COMPLETE", "COMPLETE", "FAIL"]
     mended = Sweep(by_x, search=OptunaSearch(space, 4), resume=True, **options)
-    assert (mended.strategy.kept, len(mended.ran)) == (4, 4)
+    assert (mended.agenda.kept, len(mended.ran)) == (4, 4)
