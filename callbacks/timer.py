@@ -15,14 +15,13 @@ from typing import Any
 import torch
 from lightning.pytorch import LightningModule, Trainer
 
-from lightning_qdaq.callbacks.base import Callback
-from lightning_qdaq.callbacks.clocks import Stretch
-from lightning_qdaq.callbacks.phases import PHASES, PhaseTracker
-from lightning_qdaq.callbacks.stopwatch import Stopwatch
-from lightning_qdaq.callbacks.usage import (
+from lightning_qdaq.callbacks.base import Callback, count_samples
+from lightning_qdaq.callbacks.timing.clocks import Stretch
+from lightning_qdaq.callbacks.timing.phases import PHASES, PhaseTracker
+from lightning_qdaq.callbacks.timing.stopwatch import Stopwatch
+from lightning_qdaq.callbacks.timing.usage import (
     Usage,
     block_table,
-    count_samples,
     phase_table,
     print_block,
 )

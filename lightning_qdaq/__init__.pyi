@@ -2,6 +2,7 @@
 
 from lightning_qdaq.analysis.loading import load_results as load_results
 from lightning_qdaq.analysis.results import SweepResults as SweepResults
+from lightning_qdaq.callbacks.evaluation.callback import ExactEvaluation as ExactEvaluation
 from lightning_qdaq.callbacks.setup import ExperimentSetup as ExperimentSetup
 from lightning_qdaq.callbacks.timer import Timer as Timer
 from lightning_qdaq.command.command import Command as Command

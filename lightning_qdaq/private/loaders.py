@@ -1,7 +1,8 @@
-"""What a ``DataLoader`` of our own has to know about how Lightning treats loaders."""
+"""How PyTorch builds its loaders, and how Lightning treats them."""
 
 from __future__ import annotations
 
+import copy
 import sys
 from types import FrameType
 from typing import TYPE_CHECKING, Any
@@ -50,3 +51,35 @@ class _NoWorkersNeeded(int):
 
 
 NO_WORKERS_NEEDED = _NoWorkersNeeded(0)
+
+
+def index_sampler(loader: Any) -> Any:
+    """Return what gives the indices of each item that ``loader`` yields, without a tracker."""
+    sampler = loader.sampler if loader.batch_sampler is None else loader.batch_sampler
+    return getattr(sampler, "_batch_sampler", sampler)
+
+
+def with_index_sampler(loader: Any, sampler: Any) -> Any:
+    """Return a copy of a ``DataLoader`` of any class that takes its indices from ``sampler``."""
+    twin = copy.copy(loader)
+    twin._iterator = None  # Persistent workers stay with the original.
+    # DataLoader takes no sampler after its construction.
+    if loader.batch_sampler is None:
+        vars(twin)["sampler"] = sampler
+    else:
+        vars(twin)["batch_sampler"] = tracked_like(loader.batch_sampler, sampler)
+    return twin
+
+
+def follows_its_sampler(loader: Any) -> bool:
+    """Whether the loader's ``__iter__`` asks the sampler that the loader has at that time."""
+    names = type(loader).__iter__.__code__.co_names
+    return not {"_get_iterator", "__iter__", "batch_sampler"}.isdisjoint(names)
+
+
+def users_sampler(loader: Any) -> Any:
+    """Return the loader's sampler, or the one that Lightning has wrapped in its own."""
+    sampler = getattr(getattr(loader, "batch_sampler", None), "sampler", None)
+    if sampler is None:
+        sampler = getattr(loader, "sampler", None)
+    return getattr(getattr(sampler, "dataset", None), "_sampler", sampler)

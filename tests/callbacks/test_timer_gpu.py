@@ -8,7 +8,7 @@ import pytest
 import torch
 
 from lightning_qdaq import Timer
-from lightning_qdaq.callbacks import clocks
+from lightning_qdaq.callbacks.timing import clocks
 from tests.callbacks.sleepers import NAPS, Loader, Simulation, Sleeper, make_trainer
 from tests.processes import in_process
 

@@ -6,8 +6,9 @@ import pytest
 import torch
 from hypothesis import given, strategies as st
 
-from lightning_qdaq.callbacks.phases import PHASES
-from lightning_qdaq.callbacks.usage import Usage, count_samples, phase_table
+from lightning_qdaq.callbacks.base import count_samples
+from lightning_qdaq.callbacks.timing.phases import PHASES
+from lightning_qdaq.callbacks.timing.usage import Usage, phase_table
 
 
 def usage(samples=100, **seconds):

@@ -10,6 +10,7 @@ from lightning import Callback, Trainer
 from lightning.pytorch.callbacks import ModelCheckpoint
 from lightning.pytorch.loggers import CSVLogger, Logger, TensorBoardLogger
 
+from lightning_qdaq.callbacks.evaluation.callback import TrialEvaluation
 from lightning_qdaq.callbacks.random_state import RandomState
 from lightning_qdaq.errors import ArgumentError
 from lightning_qdaq.private.trainer import set_default_folder, start_method
@@ -69,7 +70,10 @@ def adopt(
         c for c in trainer.callbacks if not isinstance(c, Reporter) or c.session is session
     ]
     present = {type(callback) for callback in trainer.callbacks}
-    return [c for c in (Reporter(session), RandomState()) if type(c) not in present]
+    needed: list[Callback] = [Reporter(session), RandomState()]
+    if session.context.rules.role.lasts and session.context.world_size > 1:
+        needed.append(TrialEvaluation())
+    return [callback for callback in needed if type(callback) not in present]
 
 
 def _placement(context: Context) -> dict[str, Any]:

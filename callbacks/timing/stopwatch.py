@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
-from lightning_qdaq.callbacks.clocks import Stretch
+from lightning_qdaq.callbacks.timing.clocks import Stretch
 
 
 @dataclass

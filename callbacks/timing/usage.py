@@ -2,18 +2,15 @@
 
 from __future__ import annotations
 
-import dataclasses
 import math
 import statistics
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-import numpy as np
 from tabulate import tabulate
-from torch import Tensor
 
-from lightning_qdaq.callbacks.phases import PHASES
+from lightning_qdaq.callbacks.timing.phases import PHASES
 
 _STEP_PHASES = ("data", "forward", "backward", "optimizer")
 # Shares of the time in steps that are worth a remark, unless they are so short as to be jitter.
@@ -41,24 +38,6 @@ class Usage:
     def __sub__(self, earlier: Usage) -> Usage:
         seconds = {phase: self.seconds[phase] - earlier.seconds[phase] for phase in PHASES}
         return Usage(seconds, self.batches - earlier.batches, self.samples - earlier.samples)
-
-
-def count_samples(batch: Any) -> int:
-    """Return the length of a batch's first tensor, array or list of strings, or else 0."""
-    if isinstance(batch, (Tensor, np.ndarray)):
-        return int(batch.shape[0]) if batch.ndim else 0
-    if isinstance(batch, (list, tuple)):
-        parts = batch
-    elif isinstance(batch, Mapping):
-        parts = list(batch.values())
-    elif dataclasses.is_dataclass(batch):
-        parts = [getattr(batch, part.name, None) for part in dataclasses.fields(batch)]
-    else:
-        return 0
-    for part in parts:
-        if samples := count_samples(part):
-            return samples
-    return len(parts) if parts is batch and all(isinstance(part, str) for part in parts) else 0
 
 
 def phase_table(title: str, ranks: Sequence[Usage]) -> str:

@@ -14,7 +14,7 @@ from functools import partial
 from time import perf_counter
 from typing import TYPE_CHECKING, Any
 
-from lightning_qdaq.callbacks.clocks import clock_for
+from lightning_qdaq.callbacks.timing.clocks import clock_for
 
 if TYPE_CHECKING:
     from lightning.pytorch import LightningModule, Trainer

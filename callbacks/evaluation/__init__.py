@@ -1,0 +1,1 @@
+"""Evaluation on several ranks with the results of one process."""

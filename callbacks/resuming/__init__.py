@@ -1,0 +1,1 @@
+"""Resume a fit exactly from any checkpoint, with or without a sweep."""

@@ -1,0 +1,1 @@
+"""The parts of ``Timer``: clocks, phases, timed blocks and tables."""
