@@ -6,7 +6,7 @@ import re
 import sys
 import traceback
 from collections.abc import Callable, Iterator
-from contextlib import closing, contextmanager, nullcontext, suppress
+from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import replace
 from typing import Any
 
@@ -53,10 +53,15 @@ def attempt(session: Session, load: Callable[[], Any]) -> Outcome:
     try:
         function = load()
         is_watched = role.lasts and not isinstance(function, Command)
-        with closing(FunctionWatch(session)) if is_watched else nullcontext():
+        with ExitStack() as watches:
+            if is_watched:
+                watches.enter_context(closing(FunctionWatch(session)))
+                watches.enter_context(session.seed_watch.watching())
             value = function(current_trial())
         is_first = session.context.rank == 0
-        outcome = role.completed(value, session.record) if is_first else Outcome("completed")
+        outcome = (
+            role.completed(value, session.record_returned) if is_first else Outcome("completed")
+        )
     except BaseException as error:
         raised, outcome = error, _failed(error)
     if session.pruned:

@@ -1,4 +1,4 @@
-"""What stands behind a ``Trial``: its way to the launcher, and its place in its own history."""
+"""The trial's side of an attempt: it keeps count of the history, and sends to the launcher."""
 
 from __future__ import annotations
 
@@ -7,6 +7,7 @@ import numbers
 import os
 import threading
 import time
+import weakref
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
@@ -15,10 +16,20 @@ from typing import TYPE_CHECKING, Any, Protocol
 
 from lightning_qdaq.errors import ArgumentError, Pruned
 from lightning_qdaq.runtime.messages import Assignment, Rules
+from lightning_qdaq.runtime.seed_watch import SeedWatch
 from lightning_qdaq.runtime.stages import Stage, damage_note, is_damaged
 from lightning_qdaq.runtime.values import as_number, plain_report
 from lightning_qdaq.store import paths
-from lightning_qdaq.store.events import Cause, Doubt, Phases, Progress, Report, Resumed
+from lightning_qdaq.store.events import (
+    RETURNED,
+    Cause,
+    Doubt,
+    Phases,
+    Progress,
+    Report,
+    Resumed,
+    is_of_fit,
+)
 from lightning_qdaq.system.channel import Channel
 from lightning_qdaq.trial import Trial, current_trial
 
@@ -40,8 +51,9 @@ class ChannelLink:
 
     def send(self, message: Progress) -> bool:
         self._channel.send(message)
-        awaits = isinstance(message, Report) and message.awaits_verdict
-        return awaits and self._channel.receive().prune
+        if isinstance(message, Report) and message.awaits_verdict:
+            return bool(self._channel.receive().prune)
+        return False
 
 
 @dataclass(frozen=True)
@@ -71,7 +83,13 @@ class Context:
     def of(cls, rules: Rules, given: Assignment, rank: int, *, masked: bool) -> Context:
         gpus = [device for device in given.slot if isinstance(device, int)]
         return cls(
-            *(rules, given.id, given.name, given.seed, given.attempt, given.dir, given.log),
+            rules=rules,
+            id=given.id,
+            name=given.name,
+            seed=given.seed,
+            attempt=given.attempt,
+            dir=given.dir,
+            log=given.log,
             slot=given.slot,
             rank=rank,
             world_size=rules.role.world_size(given.slot),
@@ -79,6 +97,15 @@ class Context:
             marks=given.marks,
             evaluated=given.evaluated,
         )
+
+
+class _WatchedTrial(Trial):
+    """Tells its session when the code reads the seed, by which it may seed its own generators."""
+
+    def __getattribute__(self, name: str) -> Any:
+        if name == "seed":
+            super().__getattribute__("_runtime").seed_watch.has_other_way = True
+        return super().__getattribute__(name)
 
 
 class Session:
@@ -91,6 +118,7 @@ class Session:
         source: What the reports come from just now.
         on_report: Is told each report's index and entry.
         best: The best value of the monitor so far, lowest best.
+        monitor_sources: Where this attempt's values of the monitor have come from.
         finds_batch_size: Whether a Trainer has searched for a batch size.
         is_program: Whether this is a program that a ``Command`` started.
     """
@@ -103,6 +131,9 @@ class Session:
         self.source: str | None = None
         self.on_report: Callable[[int, Mapping[str, Any]], None] | None = None
         self.best: float | None = None
+        self.monitor_sources: set[str | None] = set()
+        self.seed_watch = SeedWatch(context.seed, self.send)
+        self.seed_watch.has_other_way = is_program  # Its command line may hold the seed.
         self.finds_batch_size = False
         self.pruned = False
         self.signal: int | None = None
@@ -111,6 +142,9 @@ class Session:
         self._lock = threading.RLock()
         self._next_sign = 0.0
         self._entered: Stage | None = None
+        self._model: weakref.ref[Any] | None = None  # That of the latest fit.
+        self._model_count = 0
+        self._training: str | None = None
 
     @property
     def stage(self) -> Stage:
@@ -147,7 +181,7 @@ class Session:
     def trial(self, params: dict[str, Any]) -> Trial:
         context = self.context
         self.checkpoint()  # Now, before this attempt has written one.
-        return Trial(
+        return _WatchedTrial(
             params=params,
             seed=context.seed,
             id=context.id,
@@ -171,18 +205,42 @@ class Session:
         return torch.device("cuda", indices[self.context.rank]) if indices else torch.device("cpu")
 
     def report(self, metrics: Mapping[str, object]) -> None:
+        """Add an entry for ``trial.report``, and end the trial if it is pruned."""
         if self.count == 0:
             self._skip_what_came_before(metrics)
+            if self.is_program:
+                self.seed_watch.report_program()
         self.record(metrics, may_prune=True)
         if self.pruned:
             raise Pruned
+
+    def record_returned(self, metrics: Mapping[str, object]) -> None:
+        """Add the dict that the function has returned."""
+        with self.reporting_from(RETURNED):
+            self.record(metrics)
+
+    @contextmanager
+    def reporting_from(self, source: str) -> Iterator[None]:
+        outer, self.source = self.source, source
+        try:
+            yield
+        finally:
+            self.source = outer
+
+    def note_fit(self, model: object) -> None:
+        """Take the reports that follow this fit to be about ``model``."""
+        if self._model is None or self._model() is not model:
+            self._model = weakref.ref(model)
+            self._model_count += 1
+        self._training = f"{self.stage.name}/model {self._model_count}".removeprefix("/")
+        self.seed_watch.fit_count += 1
 
     def add_phases(self, seconds: Mapping[str, float]) -> None:
         totals = {name: self.phases.get(name, 0.0) + float(s) for name, s in seconds.items()}
         self.send(Phases(self.phases | totals))
 
     def as_loss(self, value: float) -> float:
-        """A value of the monitor, turned so that the lowest is best."""
+        """Return a value of the monitor with the sign that makes the lowest the best."""
         return self.context.rules.objective.as_loss(value)
 
     def note_loss(self, loss: float) -> None:
@@ -191,7 +249,8 @@ class Session:
 
     def show_life(self) -> None:
         """Touch the log, whose time of change tells how long the trial has been silent."""
-        if (now := time.monotonic()) >= self._next_sign and self.context.log:
+        now = time.monotonic()
+        if now >= self._next_sign and self.context.log:
             self._next_sign = now + _SIGN_OF_LIFE_SECONDS
             with suppress(OSError):
                 os.utime(self.context.log)
@@ -209,14 +268,22 @@ class Session:
             raise ArgumentError(
                 f"The monitor {monitor!r} must be a number, not {entry[monitor]!r}."
             )
-        awaits_verdict = may_prune and self.context.rules.prunes and monitor in entry
-        if entry:
-            with self._lock:
-                self.send(Report(self.count - amend, entry, awaits_verdict, self.source))
-                if self.on_report:
-                    self.on_report(self.count - 1, entry)
-                if monitor in entry:
-                    self.note_loss(self.as_loss(entry[monitor]))
+        if not entry:
+            return
+        with self._lock:
+            report = Report(
+                index=self.count - 1 if amend else self.count,
+                metrics=entry,
+                awaits_verdict=may_prune and self.context.rules.prunes and monitor in entry,
+                source=self.source,
+                training=None if is_of_fit(self.source) else self._current_training(),
+            )
+            self.send(report)
+            if self.on_report:
+                self.on_report(self.count - 1, entry)
+            if monitor in entry:
+                self.monitor_sources.add(self.source)
+                self.note_loss(self.as_loss(entry[monitor]))
 
     def send(self, message: Progress, *, from_any_rank: bool = False) -> bool:
         """Pass on rank 0's progress, and return whether the trial is pruned."""
@@ -233,14 +300,25 @@ class Session:
                 self.pruned = True
             return self.pruned
 
+    def _current_training(self) -> str | None:
+        """Return what a report outside a fit is about: the last model, or else the stage."""
+        if self._training is None and self._entered:
+            return self._entered.name
+        return self._training
+
     def _skip_what_came_before(self, first: Mapping[str, object]) -> None:
-        """Code that resumes by its own means shows where, by its first ``step`` or ``epoch``."""
-        for key in ("step", "epoch"):
-            if (now := as_number(first.get(key))) is not None:
-                earlier = [i for i, m in enumerate(self.context.marks) if m.get(key, now) < now]
-                if earlier:
-                    self.send(Resumed(earlier[-1] + 1))
-                return
+        """Go on in the history where code that resumes by its own means says that it is.
+
+        It shows that by the ``step`` or ``epoch`` of its first report.
+        """
+        for clock in ("step", "epoch"):
+            now = as_number(first.get(clock))
+            if now is None:
+                continue
+            earlier = [i for i, mark in enumerate(self.context.marks) if mark.get(clock, now) < now]
+            if earlier:
+                self.send(Resumed(earlier[-1] + 1))
+            return
 
 
 def current_session() -> Session | None:

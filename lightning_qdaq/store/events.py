@@ -21,6 +21,11 @@ RETURNED = "returned"  # The dict that the function returned.
 UNNUMBERED_FIT = "fit"  # Any fit of format 1, which does not say which weights gave a report.
 
 
+def is_of_fit(source: str | None) -> bool:
+    """Return whether a report with this source was made during a fit."""
+    return source not in (None, VALIDATE, TEST, RETURNED)
+
+
 @dataclass(frozen=True, slots=True)
 class Call:
     """One call into the folder, or an edit of a ``Command``'s code during one.
@@ -207,7 +212,7 @@ class Reseeded:
     """The code has seeded a generator itself. Whether that is a fault shows among the seeds.
 
     Attributes:
-        seed: The seed that PyTorch then had, unless that is the trial's own.
+        seed: The seed that PyTorch then had, or ``None`` if it was another library's generator.
         digest: Of the random state from which it trained.
         is_sure: Whether two seeds with this digest are one run. Otherwise the trial's seed may have
             had another way in, and they are one run only if their results agree too.

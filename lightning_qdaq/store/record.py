@@ -79,9 +79,7 @@ class Record:
     def training_of(self, index: int) -> str | None:
         """Return a name for the training that entry ``index`` is about, if that is known."""
         source = self.sources.get(index)
-        if source in (None, events.VALIDATE, events.TEST, events.RETURNED):
-            return self.trainings.get(index)
-        return source
+        return source if events.is_of_fit(source) else self.trainings.get(index)
 
     def apply(self, fact: events.Fact, time: float, call: int) -> None:
         if isinstance(fact, events.Marked):

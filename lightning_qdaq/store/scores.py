@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 
 from lightning_qdaq.objective import Objective
 from lightning_qdaq.outcomes import DoubtKind
-from lightning_qdaq.store.events import RETURNED, TEST, VALIDATE, Doubt
+from lightning_qdaq.store.events import RETURNED, TEST, Doubt, is_of_fit
 from lightning_qdaq.store.history import near_miss
 from lightning_qdaq.store.record import Record
 
@@ -121,7 +121,7 @@ def _counting(record: Record, monitor: str | None) -> list[int]:
     indices = _reporting(record, monitor)
     if not record.sources:
         return indices
-    of_fit = [i for i in indices if record.sources.get(i) not in (None, VALIDATE, TEST, RETURNED)]
+    of_fit = [i for i in indices if is_of_fit(record.sources.get(i))]
     tested = [record.entries[i][monitor or ""] for i in indices if record.sources.get(i) == TEST]
 
     def is_of_test(index: int) -> bool:
@@ -154,15 +154,21 @@ def _chosen_score(values: _Values) -> Score:
 def _returned_score(values: _Values, returned: float | None) -> Score:
     if returned is not None:
         return Score(returned, _entry_for(values, returned))
-    record = values.record
-    for index in _reporting(record, values.objective.monitor):
-        if record.sources.get(index) == RETURNED:
-            return Score(values[index], _entry_for(values, values[index]))
+    index = _returned_entry(values)
+    if index is not None:
+        return Score(values[index], _entry_for(values, values[index]))
     text = (
         "score='returned' needs a returned number, and the trial returned none. Return one, or "
         "leave score out to rank by a monitor."
     )
     return _unclear(values, text)
+
+
+def _returned_entry(values: _Values) -> int | None:
+    """Return the index of the dict that the function returned, if that has the monitor."""
+    record = values.record
+    indices = _reporting(record, values.objective.monitor)
+    return next((index for index in indices if record.sources.get(index) == RETURNED), None)
 
 
 def _default_score(values: _Values, returned: float | None) -> Score:
@@ -184,6 +190,8 @@ def _default_score(values: _Values, returned: float | None) -> Score:
             "score='mean' for the mean of each fit's best, score='best' for the best of all, or "
             "score='last' for the last value. Or return the number that you mean."
         )
+        if _returned_entry(values) is not None:
+            text += " score='returned' takes it from the dict that the trial returned."
         return _unclear(values, text)
     best = values.best(values.counting)
     return Score(values[best], best, last=values[values.counting[-1]])

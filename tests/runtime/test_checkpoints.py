@@ -49,20 +49,20 @@ def test_of_several_fits_the_best_one_gives_the_checkpoint():
         for lr in trial.params["rates"]:
             trial.trainer(max_epochs=2).fit(Net(lr))
 
-    for result in sweep(fn, {"rates": [[0.1, 50], [50, 0.1]]}, **RANKED):
+    for result in sweep(fn, {"rates": [[0.1, 50], [50, 0.1]]}, score="best", **RANKED):
         assert_holds_its_score(result)
 
 
-@pytest.mark.parametrize(("lr", "warned"), [(50, True), (0.1, False)])
-def test_a_score_from_a_baseline_is_warned_of(lr, warned):
+def test_a_baseline_that_beats_the_fit_does_not_give_the_score():
     def fn(trial):
-        model, trainer = Net(lr), trial.trainer(max_epochs=2)
+        model, trainer = Net(50), trial.trainer(max_epochs=2)
         trainer.validate(model)
         trainer.fit(model)
         trainer.validate(model, ckpt_path="best")
 
     results = sweep(fn, **RANKED)
-    assert any("comes from outside fit" in text for text in results.warnings) == warned
+    assert results[0].history[0]["val_loss"] < results[0].score
+    assert not results.warnings
     assert_holds_its_score(results[0])
 
 

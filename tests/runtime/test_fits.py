@@ -65,9 +65,9 @@ def test_a_program_that_skips_its_finished_fits_goes_on():
                 checkpoint = None
         return {"weights": [(trial.dir / f"fold-{fold}").read_text() for fold in range(3)]}
 
-    unbroken, retried = sweep(fn, BOTH, retries=1, **RANKED)
+    unbroken, retried = sweep(fn, BOTH, retries=1, score="best", **RANKED)
     assert (retried.attempts, retried.history) == (2, unbroken.history)
-    assert retried.warnings == unbroken.warnings == tuple(doubts(retried, "best of several fits"))
+    assert retried.warnings == unbroken.warnings == ()
     assert_holds_its_score(retried)
 
 
@@ -85,7 +85,7 @@ def test_pretraining_is_not_repeated_and_fine_tuning_may_branch_from_its_best():
         (trial.dir / "epochs").write_text(str(epochs))
         return {"weights": weights(model)}
 
-    unbroken, retried = sweep(fn, BOTH, retries=1, **RANKED)
+    unbroken, retried = sweep(fn, BOTH, retries=1, score="best", **RANKED)
     assert retried.history == unbroken.history
     assert (retried.dir / "epochs").read_text() == "[3]"
     assert_holds_its_score(retried)
@@ -228,15 +228,6 @@ def test_a_mistyped_monitor_is_named_and_costs_no_training():
     assert (result.attempts, "fit logged only: val_loss" in result.error) == (1, True)
 
 
-def test_a_fixed_seed_is_doubted_and_one_that_follows_the_trials_is_not():
-    def fn(trial):
-        lightning.seed_everything(42 + trial.seed * trial.params["follows"])
-        train(trial, max_epochs=1, enable_checkpointing=False, **QUIET)
-
-    sweep(fn, {"follows": [0, 1]}, seeds=[0, 1], **RANKED)
-    assert [len(doubts(r, "sets the seed 42")) for r in load_results("out")] == [1, 1, 0, 0]
-
-
 def test_a_score_from_test_has_its_own_weights():
     def fn(trial):
         trainer, model = trial.trainer(max_epochs=1, **QUIET), Net()
@@ -246,7 +237,7 @@ def test_a_score_from_test_has_its_own_weights():
 
     (result,) = sweep(fn, monitor="test_loss", mode="min")
     assert_holds_its_score(result)
-    assert doubts(result, "outside fit")
+    assert not result.warnings
 
 
 def test_a_trainer_that_fits_again_in_another_stage_has_a_best_of_its_own_there():

@@ -18,7 +18,7 @@ def digest(value: object) -> str:
 
 
 def digest_weights(tensors: Iterable[Any]) -> str:
-    """Of this rank's part of them."""
+    """Return a digest of this rank's part of the weights."""
     local = (each.to_local() if hasattr(each, "to_local") else each for each in tensors)
     return digest(
         [
@@ -32,8 +32,30 @@ def digest_weights(tensors: Iterable[Any]) -> str:
     )
 
 
+def sample_batch(batch: object) -> list[object]:
+    """Return some of the values in a batch, in their order."""
+    if isinstance(batch, Mapping):
+        batch = list(batch.values())
+    if isinstance(batch, list | tuple):
+        return [value for item in batch[:_SAMPLE] for value in sample_batch(item)]
+    if isinstance(batch, int | float | str):
+        return [batch]
+    if type(batch) is not torch.Tensor or batch.layout != torch.strided:
+        return []
+    if batch.is_nested or batch.is_meta:
+        return []
+    values = batch.detach().flatten()
+    return list(values[:: len(values) // _SAMPLE + 1].tolist())
+
+
+def digest_first_step(model: torch.nn.Module, batch_values: list[object]) -> str:
+    """Return a digest of all that decides a first step: weights, random state and batch."""
+    weights = digest_weights(model.parameters())
+    return digest((weights, torch.get_rng_state().tolist(), batch_values))
+
+
 def digest_model(trainer: Any) -> str:
-    """Of what a fit is asked to do, whatever its weights and the random state."""
+    """Return a digest of what a fit is asked to do, whatever its weights and the random state."""
     module = trainer.lightning_module
     parameters = [
         (name, each.requires_grad, torch.nn.parameter.is_lazy(each) or each.shape)
@@ -45,7 +67,7 @@ def digest_model(trainer: Any) -> str:
 
 
 def digest_data(trainer: Any) -> str:
-    """Of the training data, as far as that shows without loading a sample."""
+    """Return a digest of the training data, as far as that shows without loading a sample."""
     parts: list[object] = [trainer.num_training_batches]
     for loader in train_loaders(trainer):
         dataset, sampler = getattr(loader, "dataset", None), getattr(loader, "sampler", None)

@@ -20,7 +20,7 @@ from lightning_qdaq.runtime.lightning.checkpoints import BestCheckpoint, Files, 
 from lightning_qdaq.runtime.lightning.keeper import Keeper, Point
 from lightning_qdaq.runtime.lightning.within_epoch import EpochStart, is_plain, overriders
 from lightning_qdaq.store import paths
-from lightning_qdaq.store.events import Doubt, Reseeded, Resumed, Weights
+from lightning_qdaq.store.events import Doubt, Resumed, Weights
 
 if TYPE_CHECKING:
     from lightning_qdaq.runtime.lightning.reporter import Reporter
@@ -134,8 +134,6 @@ class Fit:
     def around_run(self, run: Callable[[], None]) -> None:
         trainer, point = self._trainer, (self.resumed or {}).get("point")
         self._within = self._own("within") if point in _WITHIN_EPOCH else None
-        if not self.resumed:
-            self._check_seed()
         trainer.fit_loop.setup_data()
         self._begin()
         if not (self.resumed and trainer.fit_loop.skip):
@@ -303,15 +301,6 @@ class Fit:
     def _batch_sizes(self) -> list[int]:
         sizes = [getattr(each, "batch_size", 0) for each in fit_loop.train_loaders(self._trainer)]
         return [size for size in sizes if type(size) is int]
-
-    def _check_seed(self) -> None:
-        """Whether a seed of the code's own is the same for all trials shows only among them."""
-        seed, session = torch.initial_seed(), self._session
-        is_first = not any(stage.fits for stage in session.stages.values())
-        if is_first and seed != session.context.seed and seed < 2**32:
-            weights = digests.digest_weights(self._trainer.lightning_module.parameters())
-            start = digests.digest((weights, torch.get_rng_state().tolist()))
-            session.send(Reseeded(seed, start))
 
 
 def _finds(callback: object, *kinds: str) -> bool:

@@ -11,15 +11,16 @@ from lightning import LightningModule, Trainer
 
 from lightning_qdaq.callbacks.base import Callback
 from lightning_qdaq.errors import Pruned
+from lightning_qdaq.outcomes import Reason
 from lightning_qdaq.private.fit_loop import is_finders
-from lightning_qdaq.runtime.lightning import trackers
+from lightning_qdaq.runtime.lightning import digests, trackers
 from lightning_qdaq.runtime.lightning.checkpoints import BestCheckpoint, Files
 from lightning_qdaq.runtime.lightning.fit import Fit
 from lightning_qdaq.runtime.lightning.keeper import keep_evaluated
 from lightning_qdaq.runtime.lightning.resuming import STATE_KEY, carry_savers_over
 from lightning_qdaq.runtime.lightning.shared_folders import separate_checkpoints
 from lightning_qdaq.runtime.values import as_number
-from lightning_qdaq.store.events import Cause, Notice
+from lightning_qdaq.store.events import TEST, VALIDATE, Cause, Notice, is_of_fit
 
 if TYPE_CHECKING:
     from lightning_qdaq.runtime.session import Session
@@ -40,6 +41,7 @@ class Reporter(Callback):
         self._ended_epoch: int | None = None
         self._files: Files | None = None
         self._fit: Fit | None = None
+        self._awaits_first_step = False
         self._first_seed = torch.initial_seed()  # Before DDP reseeds, too late for the weights.
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -55,6 +57,8 @@ class Reporter(Callback):
         trackers.remember_runs(trainer.loggers)
         self._files = Files(self.session, trainer)
         if stage == "fit":
+            self.session.note_fit(pl_module)
+            self._awaits_first_step = True
             separate_checkpoints(self.session, trainer)
             self._fit = Fit(self, trainer, self._files)
         if self.session.is_program and self.session.count == 0:
@@ -78,14 +82,14 @@ class Reporter(Callback):
 
     def on_validation_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         if trainer.state.fn != "fit":
-            self._report_evaluation(trainer, "validate")
+            self._report_evaluation(trainer, VALIDATE)
         elif not trainer.sanity_checking:
             self._report(trainer, trainer.current_epoch)
             if self._fit:
                 self._fit.on_validation_end()
 
     def on_test_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        self._report_evaluation(trainer, "test")
+        self._report_evaluation(trainer, TEST)
 
     def on_train_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         self._ended_epoch = trainer.current_epoch
@@ -97,8 +101,13 @@ class Reporter(Callback):
     def on_train_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         self.close_epoch(trainer)
 
-    def on_train_batch_start(self, *args: Any) -> None:
+    def on_train_batch_start(
+        self, trainer: Trainer, pl_module: LightningModule, batch: Any, batch_idx: int
+    ) -> None:
         self.session.show_life()
+        if self._awaits_first_step:
+            self._awaits_first_step = False
+            self._note_first_step(trainer, pl_module, batch)
         if self.session.pruned:  # `min_epochs` overrules `should_stop`.
             raise Pruned
 
@@ -126,7 +135,7 @@ class Reporter(Callback):
                 f"{', '.join(self._seen) or 'nothing'}."
             )
             if not saver.best_model_path:
-                self.session.send(Cause("hopeless", text))
+                self.session.send(Cause(Reason.HOPELESS, text))
 
     def on_save_checkpoint(
         self, trainer: Trainer, pl_module: LightningModule, checkpoint: dict[str, Any]
@@ -192,13 +201,35 @@ class Reporter(Callback):
 
     def _report_evaluation(self, trainer: Trainer, source: str) -> None:
         session = self.session
-        best, outer, session.source = session.best, session.source, source
-        try:
-            session.record(self._fresh(trainer))
-        finally:
-            session.source = outer
+        entry = self._fresh(trainer)
+        is_scored = self._may_give_score(entry, source)
+        with session.reporting_from(source):
+            session.record(entry)
         if self._files:
-            keep_evaluated(session, trainer, self._files, is_best=session.best != best)
+            keep_evaluated(session, trainer, self._files, is_best=is_scored)
+
+    def _may_give_score(self, entry: Mapping[str, float], source: str) -> bool:
+        """Return whether this evaluation would give the score, were the trial to end with it."""
+        session, objective = self.session, self.session.context.rules.objective
+        earlier = session.monitor_sources
+        if objective.monitor not in entry or any(map(is_of_fit, earlier)):
+            return False
+        if source == TEST and earlier - {TEST}:
+            return False
+        if objective.score == "last" or isinstance(objective.score, int):
+            return True
+        return session.best is None or objective.as_loss(entry[objective.monitor]) < session.best
+
+    def _note_first_step(self, trainer: Trainer, model: LightningModule, batch: object) -> None:
+        """Describe the state from which the trial trains, if its seed may have been replaced."""
+        session, watch = self.session, self.session.seed_watch
+        is_resumed = session.context.attempt > 1 and trainer.global_step > 0
+        is_suspect = session.is_program or watch.is_replaced
+        if is_suspect and not is_resumed and not watch.has_first_step:
+            values = digests.sample_batch(batch)
+            digest = digests.digest_first_step(model, values)
+            watch.note_first_step(digest, is_telling=len(values) > 1)
+        watch.report_fits()
 
     def _is_seen(self, name: str, tensor: torch.Tensor) -> bool:
         return name in self._seen and self._seen[name][0].data_ptr() == tensor.data_ptr()
