@@ -3,16 +3,17 @@
 from __future__ import annotations
 
 import math
-from contextlib import suppress
+import time
 from pathlib import Path
 
 from lightning_qdaq.runtime.messages import Rules
 
 _STARTUP_SECONDS = 300.0  # What imports may take, beside the function's own limits.
+_SUSPENSION_SECONDS = 2.0  # A loop that is late by more was not merely busy.
 
 
 class Deadlines:
-    """Every ``now`` is a time of the monotonic clock."""
+    """The time limits of one attempt. Every ``now`` is a time of the monotonic clock."""
 
     def __init__(self, rules: Rules, log: Path | None, now: float) -> None:
         self._timeout = rules.timeout or math.inf
@@ -26,26 +27,21 @@ class Deadlines:
         return min(self._start + self._timeout, self._last_sign + self._stall)
 
     def start(self, now: float) -> None:
-        """The function is being called."""
+        """Start the clocks: the function is being called."""
         self._start = self._last_sign = now
 
     def note_life(self, now: float) -> None:
         self._last_sign = max(self._last_sign, now)
 
     def excuse(self, seconds: float) -> None:
-        """The trial has waited so long through no fault of its own."""
+        """Do not count ``seconds`` that the trial has lost through no fault of its own."""
         self._start += seconds
         self._last_sign += seconds
 
     def missed(self, now: float) -> str | None:
-        """The error, if one has passed. Call it several times a second."""
-        if self._log:
-            # Only that the log has changed counts. Its times are those of another clock.
-            with suppress(OSError):
-                status = self._log.stat()
-                if (state := (status.st_mtime_ns, status.st_size)) != self._log_state:
-                    self._log_state = state
-                    self.note_life(now)
+        """Return the error if a limit has passed. Call it several times a second."""
+        if self._has_log_changed():
+            self.note_life(now)
         if now >= self._start + self._timeout:
             why = f"took longer than its timeout of {self._timeout:g} s"
         elif now >= self._last_sign + self._stall:
@@ -56,3 +52,27 @@ class Deadlines:
         else:
             return None
         return f"The trial {why}. Its log shows where it was."
+
+    def _has_log_changed(self) -> bool:
+        """Only that it has changed counts, since its times are those of another clock."""
+        if self._log is None:
+            return False
+        try:
+            status = self._log.stat()
+        except OSError:
+            return False
+        before, self._log_state = self._log_state, (status.st_mtime_ns, status.st_size)
+        return self._log_state != before
+
+
+class SuspensionMeter:
+    """Notices that a loop was suspended, which stops a job but not the monotonic clock."""
+
+    def __init__(self) -> None:
+        self._last_turn = time.monotonic()
+
+    def seconds_lost(self, planned_wait: float) -> float:
+        """Return for how long the turn that has just ended was suspended."""
+        before, self._last_turn = self._last_turn, time.monotonic()
+        delay = self._last_turn - before - planned_wait
+        return delay if delay > _SUSPENSION_SECONDS else 0.0

@@ -17,18 +17,18 @@ from lightning_qdaq.devices.numbering import cuda_has_started
 from lightning_qdaq.private import cpython, pytorch
 from lightning_qdaq.process import template
 from lightning_qdaq.process.children import fork
-from lightning_qdaq.process.outbox import PostingChannel
 from lightning_qdaq.runtime.messages import Setup
+from lightning_qdaq.system.channel import Channel
 from lightning_qdaq.trial import current_trial
 
 _abandoned: list[object] = []  # Collecting the caller's streams would flush or close them.
 
 
-def fork_template(setup: Setup) -> tuple[int, PostingChannel] | None:
+def fork_template(setup: Setup) -> tuple[int, Channel] | None:
     """The template's pid and channel, or ``None`` if this process is not fit to be forked."""
     if not _looks_clean():
         return None
-    ours, theirs = PostingChannel.connect()
+    ours, theirs = Channel.pair()
 
     def become_template() -> None:
         os.setsid()

@@ -22,8 +22,7 @@ from lightning_qdaq.errors import ArgumentError, QdaqError
 from lightning_qdaq.process.children import kill_orphans_of, spawn
 from lightning_qdaq.process.forking import fork_template
 from lightning_qdaq.process.limits import explaining_limits
-from lightning_qdaq.process.outbox import PostingChannel, exchange
-from lightning_qdaq.process.supervisor import EXIT_GRACE_VARIABLE, STOP_GRACE, exit_grace
+from lightning_qdaq.process.supervisor import EXIT_GRACE_VARIABLE, exit_grace
 from lightning_qdaq.process.template import Unfit
 from lightning_qdaq.runtime.messages import (
     Assignment,
@@ -35,6 +34,8 @@ from lightning_qdaq.runtime.messages import (
     Verdict,
 )
 from lightning_qdaq.store.events import Notice, Outcome, Progress
+from lightning_qdaq.system.channel import Channel, readable
+from lightning_qdaq.system.signals import STOP_GRACE
 
 START_VARIABLE = "QDAQ_START_METHOD"
 MAX_FAILED_STARTS = 3
@@ -73,7 +74,7 @@ def start_method() -> str:
 class _Peer:
     """The template or a supervisor. ``pid`` is unknown at first if the template forked it."""
 
-    channel: PostingChannel
+    channel: Channel
     pid: int | None = None
     process: Popen[bytes] | None = None
     is_child: bool = False
@@ -116,12 +117,12 @@ class SupervisorPool:
         """Hand a trial to the lane's supervisor, with the descriptors that lock its GPUs."""
         supervisor = self._supervisors.get(lane)
         if supervisor and supervisor.orphaned:  # Replaced by one that a template watches over.
-            supervisor.channel.send(Recorded())
+            supervisor.channel.post(Recorded())
             self._bury(self._supervisors.pop(lane))
             supervisor = None
         supervisor = self._supervisors[lane] = supervisor or self._new_supervisor()
         supervisor.busy = True
-        supervisor.channel.send(assignment, locks)
+        supervisor.channel.post(assignment, locks)
         if assignment.gpus and assignment.gpus[0].isdecimal() and (vendor := unmanaged_vendor()):
             text = f"Only NVIDIA GPUs are managed. Trials on the cluster's {vendor} GPUs may fail."
             self._notices.append(Notice(text))
@@ -129,12 +130,12 @@ class SupervisorPool:
     @explaining_limits()
     def send(self, lane: int, order: Order) -> None:
         if supervisor := self._supervisors.get(lane):
-            supervisor.channel.send(order)
+            supervisor.channel.post(order)
 
     @explaining_limits()
     def poll(self, timeout: float) -> list[tuple[int, Outcome | Progress]]:
         """The messages of each lane, after waiting at most ``timeout`` seconds for one."""
-        ready = exchange([peer.channel for peer in self._peers()], timeout)
+        ready = readable([peer.channel for peer in self._peers()], timeout)
         self._reap()
         if self._template and self._template.channel in ready:
             self._hear_template(self._template)
@@ -157,7 +158,7 @@ class SupervisorPool:
             peer.channel.finish()
         deadline = time.monotonic() + STOP_GRACE + 5
         while peers and (left := deadline - time.monotonic()) > 0:
-            for channel in exchange([peer.channel for peer in peers], left):
+            for channel in readable([peer.channel for peer in peers], left):
                 channel.drain()
             for peer in [peer for peer in peers if peer.channel.at_end]:
                 peers.remove(peer)
@@ -181,18 +182,18 @@ class SupervisorPool:
         return [*self._supervisors.values(), *filter(None, [self._template])]
 
     def _spawn(self, role: str) -> _Peer:
-        ours, theirs = PostingChannel.connect()
+        ours, theirs = Channel.pair()
         with closing(theirs):
             process = spawn(role, theirs)
-        ours.send(self._setup)
+        ours.post(self._setup)
         return _Peer(ours, process.pid, process)
 
     def _new_supervisor(self) -> _Peer:
         if self._template is None:
             return self._spawn("supervisor")
-        ours, theirs = PostingChannel.connect()
+        ours, theirs = Channel.pair()
         with closing(theirs):
-            self._template.channel.send(NewSupervisor(), [theirs.fileno()])
+            self._template.channel.post(NewSupervisor(), [theirs.fileno()])
         return _Peer(ours)
 
     def _hear_template(self, template: _Peer) -> None:

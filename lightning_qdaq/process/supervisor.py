@@ -7,11 +7,11 @@ never waits for the launcher, so a suspended one holds up no trial.
 
 from __future__ import annotations
 
+import math
 import os
 import signal
 import socket
 import time
-from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -21,10 +21,9 @@ from lightning_qdaq.devices import nvml
 from lightning_qdaq.devices.hold import RENEW_SECONDS, Hold
 from lightning_qdaq.process import rank
 from lightning_qdaq.process.children import Children, fork, spawn
-from lightning_qdaq.process.deadlines import Deadlines
+from lightning_qdaq.process.deadlines import Deadlines, SuspensionMeter
 from lightning_qdaq.process.meter import Meter
-from lightning_qdaq.process.uplink import Uplink
-from lightning_qdaq.process.verdicts import Verdicts
+from lightning_qdaq.process.verdicts import VerdictTimer
 from lightning_qdaq.runtime.environment import Place, reserve_port
 from lightning_qdaq.runtime.messages import (
     Assignment,
@@ -37,32 +36,34 @@ from lightning_qdaq.runtime.messages import (
     Verdict,
 )
 from lightning_qdaq.store import handover
-from lightning_qdaq.store.events import Outcome, PeakMemory, Progress, Report, Running
-from lightning_qdaq.system.channel import Channel, private_folder, readable
+from lightning_qdaq.store.events import Notice, Outcome, PeakMemory, Progress, Report, Running
+from lightning_qdaq.system.channel import Channel, HasFileno, private_folder, readable
 from lightning_qdaq.system.locks import LockFile
-from lightning_qdaq.system.signals import STACK_SIGNAL, STOP_SIGNALS, describe_death
+from lightning_qdaq.system.signals import STACK_SIGNAL, STOP_SIGNALS, Termination, describe_death
 
-STOP_GRACE = 3.0  # From SIGTERM to SIGKILL.
 EXIT_GRACE_VARIABLE = "QDAQ_EXIT_GRACE"
 _STACK_SECONDS = 0.2  # For writing the stacks, before SIGTERM changes them.
 # A scheduler signals the launcher and the trials in any order. Hold back the news of a signalled
 # trial for so long, or pre-emption would count as a failure.
 _PREEMPTION_SECONDS = 1.0
+_SLOW_EXIT = (
+    "A trial's threads or exit handlers were still running {seconds:g} s after its function had "
+    f"ended, so they were killed. {EXIT_GRACE_VARIABLE} gives them more time."
+)
 
 
 def exit_grace() -> float:
-    """Seconds for a trial's exit handlers."""
+    """Return the seconds that a trial's threads and exit handlers get."""
     return float(os.environ.get(EXIT_GRACE_VARIABLE, 30))
 
 
-def serve(channel: Channel, setup: Setup, *, can_fork: bool) -> None:
-    launcher = Uplink(channel)
+def serve(launcher: Channel, setup: Setup, *, can_fork: bool) -> None:
     supervisor = _Supervisor(launcher, setup, can_fork, Children(), reserve_port())
     if setup.guard:
         with suppress(FileNotFoundError):  # The sweep's folder is gone, and its launcher says so.
             guard = LockFile(os.open(setup.guard, os.O_RDWR | os.O_CREAT, 0o666))
             guard.try_lock_if_supported(shared=True)
-    launcher.send(Ready(os.getpid()))
+    launcher.post(Ready(os.getpid()))
     last: _Attempt | None = None
     with suppress(EOFError):
         while True:
@@ -78,7 +79,7 @@ def serve(channel: Channel, setup: Setup, *, can_fork: bool) -> None:
 
 @dataclass(frozen=True)
 class _Supervisor:
-    launcher: Uplink
+    launcher: Channel
     setup: Setup
     can_fork: bool
     children: Children
@@ -102,19 +103,21 @@ class _Attempt:
         self.outcome: Outcome | None = None  # Set by the first reason to end, or at the very end.
         self._supervisor = supervisor
         self._ranks: list[_Rank] = []
-        self._alarm: tuple[float, Callable[[], None]] | None = None
+        self._termination = Termination(self._signal)
+        self._terminate_at = math.inf  # After a time-out, when the stacks have been written.
+        self._exit_deadline = math.inf
         self._stop_requested = False
         self._killed = False
         self._hold: Hold | None = None
         self._deadlines = Deadlines(supervisor.setup.rules, assignment.log, time.monotonic())
-        self._verdicts = Verdicts(assignment.launcher)
+        self._verdicts = VerdictTimer(assignment.launcher)
         self._meter = Meter(assignment.gpus)
 
     def run(self) -> None:
         launcher, started = self._supervisor.launcher, time.monotonic()
         with ExitStack() as cleanup:
-            if terms := self.assignment.hold:
-                self._hold = Hold.adopt(terms, launcher.orders.take_descriptors())
+            if self.assignment.hold:
+                self._hold = Hold.adopt(self.assignment.hold, launcher.take_descriptors())
             try:
                 self._start_ranks(cleanup)
             except OSError as error:
@@ -130,8 +133,8 @@ class _Attempt:
         assert outcome is not None
         self.outcome = replace(outcome, seconds=seconds)
         if outcome.signalled and not self._stop_requested:
-            readable([launcher.orders], _PREEMPTION_SECONDS)
-        launcher.send(self.outcome)
+            readable([launcher], _PREEMPTION_SECONDS)
+        launcher.post(self.outcome)
 
     def _start_ranks(self, cleanup: ExitStack) -> None:
         supervisor, rules = self._supervisor, self._supervisor.setup.rules
@@ -165,33 +168,62 @@ class _Attempt:
         return _Rank(name, process.pid, ours, process)
 
     def _watch(self) -> None:
-        launcher, children = self._supervisor.launcher, self._supervisor.children
-        if launcher.orders.has_messages:
-            self._obey(launcher.orders.drain())
+        """Pass on messages and keep the time, until every rank has ended."""
+        launcher = self._supervisor.launcher
+        if launcher.has_messages:
+            self._obey(launcher.drain())
+        suspension = SuspensionMeter()
         next_round = time.monotonic() + RENEW_SECONDS
-        while any(r.alive for r in self._ranks):
-            wake = min(next_round, self._alarm[0]) if self._alarm else next_round
-            if self._is_timed:
-                wake = min(wake, self._deadlines.next)
-            channels = [r.channel for r in self._ranks if not r.channel.at_end]
-            ready = launcher.wait([children, *channels], wake - time.monotonic())
-            for member in self._ranks:
-                if member.channel in ready:
-                    self._hear(member)
-            if launcher.orders in ready:
-                self._obey(launcher.orders.drain())
-            if children in ready:
-                self._bury(children.reap())
+        while any(member.alive for member in self._ranks):
+            wake = min(next_round, self._next_deadline())
+            timeout = max(wake - time.monotonic(), 0)
+            self._listen(timeout)
             now = time.monotonic()
+            self._excuse(suspension.seconds_lost(timeout))
             self._pass_verdict(now)
-            if now >= wake and self._is_timed and (error := self._deadlines.missed(now)):
-                self._time_out(error)
+            if now >= wake:
+                self._enforce_deadlines(now)
             if now >= next_round:
                 next_round = now + RENEW_SECONDS
                 self._look_after_gpus()
-            if self._alarm and now >= self._alarm[0]:
-                action, self._alarm = self._alarm[1], None
-                action()
+
+    def _listen(self, timeout: float) -> None:
+        launcher, children = self._supervisor.launcher, self._supervisor.children
+        channels = [launcher, *(member.channel for member in self._ranks)]
+        sources: list[HasFileno] = [children]
+        sources += [channel for channel in channels if not channel.at_end]
+        ready = readable(sources, timeout)
+        for member in self._ranks:
+            if member.channel in ready:
+                self._hear(member)
+        if launcher in ready:
+            self._obey(launcher.drain())
+        if children in ready:
+            self._bury(children.reap())
+
+    def _next_deadline(self) -> float:
+        limit = self._deadlines.next if self._is_timed else math.inf
+        return min(limit, self._terminate_at, self._termination.deadline, self._exit_deadline)
+
+    def _excuse(self, seconds: float) -> None:
+        self._deadlines.excuse(seconds)
+        self._termination.deadline += seconds
+        self._exit_deadline += seconds
+
+    def _enforce_deadlines(self, now: float) -> None:
+        error = self._deadlines.missed(now) if self._is_timed else None
+        if error:
+            self.outcome = Outcome("timeout", error=error)
+            self._signal(STACK_SIGNAL)
+            self._terminate_at = now + _STACK_SECONDS
+        if now >= self._terminate_at:
+            self._terminate_at = math.inf
+            self._terminate()
+        self._termination.poll(now)
+        if now >= self._exit_deadline:
+            self._exit_deadline = math.inf
+            self._tell(Notice(_SLOW_EXIT.format(seconds=exit_grace())))
+            self._signal(signal.SIGKILL)
 
     @property
     def _is_timed(self) -> bool:
@@ -201,7 +233,8 @@ class _Attempt:
 
     def _pass_verdict(self, now: float) -> None:
         since = self._verdicts.awaited_since
-        if since is not None and (verdict := self._verdicts.answer(now)):
+        verdict = self._verdicts.answer(now)
+        if since is not None and verdict:
             self._deadlines.excuse(now - since)
             self._ranks[0].channel.send(verdict)
 
@@ -212,22 +245,26 @@ class _Attempt:
         self._meter.sample()
 
     def _tell_peak(self, *, is_last: bool = False) -> None:
-        if peak := self._meter.news(is_last=is_last):
+        peak = self._meter.news(is_last=is_last)
+        if peak:
             self._tell(PeakMemory(peak))
 
-    def _obey(self, messages: list[object]) -> None:
-        is_orphaned = self._supervisor.launcher.orders.at_end
-        for message in [*messages, *([Stop()] if is_orphaned else [])]:
-            if isinstance(message, Verdict):
-                self._verdicts.hear(message)
-            elif isinstance(message, Stop):
-                if any(r.outcome is None for r in self._ranks):
-                    self._end(Outcome("interrupted"))
-                if not self._stop_requested:
-                    self._stop_requested = True
-                    self._terminate()
-                if message.force:
-                    self._kill()
+    def _obey(self, orders: list[object]) -> None:
+        for order in orders:
+            if isinstance(order, Verdict):
+                self._verdicts.hear(order)
+            elif isinstance(order, Stop):
+                self._stop(force=order.force)
+        if self._supervisor.launcher.at_end:
+            self._stop(force=False)
+
+    def _stop(self, *, force: bool) -> None:
+        self._stop_requested = True
+        if any(member.outcome is None for member in self._ranks):
+            self._end(Outcome("interrupted"))
+        self._terminate()
+        if force:
+            self._signal(signal.SIGKILL)
 
     def _hear(self, member: _Rank) -> None:
         for message in member.channel.drain():
@@ -247,11 +284,12 @@ class _Attempt:
 
     def _tell(self, message: Progress) -> None:
         self.progress.append(message)
-        self._supervisor.launcher.send(message)
+        self._supervisor.launcher.post(message)
 
     def _bury(self, codes: dict[int, int]) -> None:
         for member in self._ranks:
-            if (code := codes.get(member.pid)) is None:
+            code = codes.get(member.pid)
+            if code is None:
                 continue
             member.alive = False
             # Where orphans cannot be adopted, the process group is all that can be reached.
@@ -273,37 +311,28 @@ class _Attempt:
         member.outcome = outcome
         if outcome.status != "completed":
             self._end(outcome)
-        if all(r.outcome for r in self._ranks) and not self._stop_requested:
-            self._set_alarm(exit_grace(), self._kill)
+        if all(other.outcome for other in self._ranks) and not self._stop_requested:
+            # They have all left the function, and their exit handlers get the longer grace.
+            self._termination = Termination(self._signal)
+            self._terminate_at = math.inf
+            self._exit_deadline = time.monotonic() + exit_grace()
 
     def _end(self, outcome: Outcome) -> None:
         if self.outcome is None:
             self.outcome = outcome
             self._terminate()
 
-    def _time_out(self, error: str) -> None:
-        self.outcome = Outcome("timeout", error=error)
-        self._signal(STACK_SIGNAL)
-        self._set_alarm(_STACK_SECONDS, self._terminate)
-
     def _terminate(self) -> None:
-        self._signal(signal.SIGTERM)
-        self._set_alarm(STOP_GRACE, self._kill)
+        self._termination.begin(time.monotonic())
 
     def _signal(self, number: int) -> None:
-        """Signal the ranks that are still in the function."""
+        """Signal the ranks that are still in the function. SIGKILL goes to all."""
+        is_kill = number == signal.SIGKILL
+        if is_kill:
+            self._killed = True
         for member in self._ranks:
-            if member.alive and member.outcome is None:
+            if member.alive and (is_kill or member.outcome is None):
                 os.kill(member.pid, number)
-
-    def _kill(self) -> None:
-        self._killed = True
-        for member in self._ranks:
-            if member.alive:
-                os.kill(member.pid, signal.SIGKILL)
-
-    def _set_alarm(self, seconds: float, action: Callable[[], None]) -> None:
-        self._alarm = time.monotonic() + seconds, action
 
 
 def _death(who: str, code: int) -> Outcome:

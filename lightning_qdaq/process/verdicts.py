@@ -1,4 +1,4 @@
-"""Whether to prune is the launcher's to say, but a trial does not wait long for it."""
+"""How long a trial waits for the launcher to say whether it is pruned."""
 
 from __future__ import annotations
 
@@ -9,11 +9,15 @@ import psutil
 from lightning_qdaq.runtime.messages import Verdict
 
 _USUAL_SECONDS = 0.1
-_PATIENCE_SECONDS = 5.0
+_LOCAL_PATIENCE_SECONDS = 5.0
+_CLUSTER_PATIENCE_SECONDS = 20.0  # A verdict may travel through a network filesystem.
 
 
-class Verdicts:
-    """A trial goes on while its launcher lags. A late verdict to prune answers its next report.
+class VerdictTimer:
+    """Lets a trial go on while its launcher lags. A late verdict to prune answers its next report.
+
+    Args:
+        launcher: The launcher's pid, or ``None`` if it is on another machine.
 
     Attributes:
         awaited_since: When the trial began to wait, if it does.
@@ -22,27 +26,34 @@ class Verdicts:
     def __init__(self, launcher: int | None) -> None:
         self.awaited_since: float | None = None
         self._launcher = launcher
-        self._owed = 0
+        self._patience = _LOCAL_PATIENCE_SECONDS if launcher else _CLUSTER_PATIENCE_SECONDS
+        self._unanswered = 0
         self._prune = False
 
     def ask(self, now: float) -> None:
-        self._owed += 1
+        """Note that the trial has begun to wait. The launcher owes one verdict for each call."""
+        self._unanswered += 1
         self.awaited_since = now
 
     def hear(self, verdict: Verdict) -> None:
-        self._owed -= 1
-        self._prune |= verdict.prune
+        self._unanswered -= 1
+        if verdict.prune:
+            self._prune = True
 
     def answer(self, now: float) -> Verdict | None:
-        """What to tell the waiting trial, if it is time to."""
-        if self.awaited_since is None:
-            return None
-        waited = now - self.awaited_since
-        is_up_to_date = self._owed == 1 and not self._prune and waited < _PATIENCE_SECONDS
-        if is_up_to_date and (waited < _USUAL_SECONDS or not self._is_launcher_suspended()):
+        """Return what to tell the waiting trial, or ``None`` if it is not yet time to."""
+        if self.awaited_since is None or self._is_worth_waiting(now - self.awaited_since):
             return None
         self.awaited_since = None
         return Verdict(self._prune)
+
+    def _is_worth_waiting(self, waited: float) -> bool:
+        if self._prune or self._unanswered <= 0:
+            return False
+        is_lagging = self._unanswered > 1  # It has not answered the report before either.
+        if is_lagging or waited >= self._patience:
+            return False
+        return waited < _USUAL_SECONDS or not self._is_launcher_suspended()
 
     def _is_launcher_suspended(self) -> bool:
         with suppress(psutil.Error):

@@ -1,6 +1,8 @@
 import os
+from types import SimpleNamespace
 
-from lightning_qdaq.process.deadlines import Deadlines
+from lightning_qdaq.process import deadlines as deadlines_module
+from lightning_qdaq.process.deadlines import Deadlines, SuspensionMeter
 from lightning_qdaq.runtime.messages import Rules
 
 
@@ -33,3 +35,10 @@ def test_waiting_for_the_launcher_counts_towards_neither():
     deadlines = started(timeout=10, stall=10)
     deadlines.excuse(5)
     assert (deadlines.missed(114), deadlines.next) == (None, 115)
+
+
+def test_a_turn_that_is_seconds_late_was_suspended(monkeypatch):
+    turns = iter([0, 1.5, 62.5, 63])
+    monkeypatch.setattr(deadlines_module, "time", SimpleNamespace(monotonic=lambda: next(turns)))
+    meter = SuspensionMeter()
+    assert [meter.seconds_lost(planned_wait=1) for _ in range(3)] == [0, 60, 0]

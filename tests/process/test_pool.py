@@ -16,18 +16,18 @@ import torch
 
 from lightning_qdaq import Command, QdaqError, run_sweep
 from lightning_qdaq.process import pool, template
-from lightning_qdaq.process.outbox import PostingChannel, exchange
 from lightning_qdaq.snapshot.process_state import ProcessState
+from lightning_qdaq.system.channel import Channel, readable
 from tests.processes import Call, in_process, strays, wait_until
 from tests.sweeping import TERMINAL
 
 
 def test_sending_never_waits_and_keeps_order_and_files():
-    ours, theirs = PostingChannel.connect()
+    ours, theirs = Channel.pair()
     Path("file").write_text("content")
-    ours.send(bytes(2**23))
+    ours.post(bytes(2**23))
     with open("file") as file:
-        ours.send("with a file", [file.fileno()])
+        ours.post("with a file", [file.fileno()])
     ours.finish()
     assert ours.has_unsent
 
@@ -35,7 +35,7 @@ def test_sending_never_waits_and_keeps_order_and_files():
     reader = threading.Thread(target=lambda: heard.extend([theirs.receive(), theirs.receive()]))
     reader.start()
     while ours.has_unsent:
-        exchange([ours], 1)
+        readable([ours], 0.01)
     reader.join()
     assert heard == [bytes(2**23), "with a file"]
     with open(*theirs.take_descriptors()) as file:

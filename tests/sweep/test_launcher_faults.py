@@ -75,9 +75,9 @@ def test_a_second_ctrl_c_does_not_wait_for_the_grace_period():
         hold("running")
 
     def with_endless_grace():
-        from lightning_qdaq.process import supervisor
+        from lightning_qdaq.system import signals
 
-        supervisor.STOP_GRACE = 600
+        signals.STOP_GRACE = 600
         run_sweep(stubborn, devices=["cpu"], out="out")
 
     call = Call(with_endless_grace, output=TERMINAL)

@@ -24,9 +24,6 @@ from lightning_qdaq.store.ownership import has_launcher
 from lightning_qdaq.system.signals import STOP_SIGNALS, signal_name
 
 _TURN_SECONDS = 0.25
-_VERDICT_SECONDS = (
-    20.0  # After so long, the trial goes on. A late verdict counts at its next report.
-)
 _WRITE_SECONDS = 60.0  # For a filesystem that is full or away when the trial ends.
 
 
@@ -67,8 +64,8 @@ class _Deputy:
         self._told = 0
         self._signals: list[int] = []
         self._stop: Stop | None = None
-        self._awaited: tuple[int, float] | None = None  # A report's number, and the deadline.
-        self._is_heeded = True  # Whether the last report that waited got its verdict.
+        self._awaited: list[int] = []  # The numbers of the reports that lack their verdict.
+        self._answered = 0  # The number of the last report that the launcher has answered.
         self._is_pruned = False
 
     def run(self, assignment: Assignment) -> Outcome:
@@ -112,31 +109,31 @@ class _Deputy:
                     return message
                 self._tell(replace(message, job=self._job) if type(message) is Running else message)
                 if isinstance(message, Report) and message.awaits_verdict:
-                    self._awaited = self._told, time.monotonic() + self._patience()
+                    self._awaited.append(self._told)
             self._folder.news.write()
             self._hear_orders()
             if (stop := self._stop or (Stop() if self._signals else None)) and stop != sent:
                 pool.send(0, sent := stop)
-            if self._awaited and (self._is_pruned or time.monotonic() >= self._awaited[1]):
-                self._is_heeded, self._awaited = self._awaited[1] == 0, None
-                pool.send(0, Verdict(self._is_pruned))
+            self._pass_verdicts(pool)
 
-    def _patience(self) -> float:
-        """A trial does not idle on its GPU for a launcher that is dead, or does not answer."""
-        if not (self._is_heeded and has_launcher(Path(self._ticket.root))):
-            return 0.0
-        stall = self._setup.rules.stall
-        return min(_VERDICT_SECONDS, stall / 2) if stall else _VERDICT_SECONDS
+    def _pass_verdicts(self, pool: SupervisorPool) -> None:
+        """Give the supervisor, which keeps the time, one verdict for each report."""
+        if not self._awaited:
+            return
+        if self._is_pruned or not has_launcher(Path(self._ticket.root)):
+            self._answered = self._told  # A trial does not idle on its GPU for a dead launcher.
+        while self._awaited and self._awaited[0] <= self._answered:
+            self._awaited.pop(0)
+            pool.send(0, Verdict(self._is_pruned))
 
     def _hear_orders(self) -> None:
         for order in self._folder.orders.read():
             if "stop" in order:
                 self._stop = Stop(order["force"] or bool(self._stop and self._stop.force))
                 continue
-            self._is_heeded = True
-            self._is_pruned |= order["prune"]
-            if self._awaited and self._awaited[0] == order["report"]:
-                self._awaited = order["report"], 0
+            self._answered = max(self._answered, order["report"])
+            if order["prune"]:
+                self._is_pruned = True
         if not self._stop and _is_deleted(self._folder.path):
             self._stop = Stop()
 
