@@ -77,6 +77,27 @@ class Span:
 
 
 @dataclass(frozen=True, slots=True)
+class Origin:
+    """What a trial's last attempt ran, and where. What a folder does not know is ``None``.
+
+    Attributes:
+        command: Its command line, with secrets masked; ``None`` for a function.
+        source: A folder with the project's files as the trial saw them.
+        commit: The project's git commit. ``source`` has what was not committed too.
+        packages: The version of Python and of each package in the launcher's environment.
+        host: The name of the machine.
+        gpu: The model of its GPUs; ``None`` on the CPU.
+    """
+
+    command: list[str] | None = None
+    source: Path | None = None
+    commit: str | None = None
+    packages: dict[str, str] | None = field(default=None, repr=False)
+    host: str | None = None
+    gpu: str | None = None
+
+
+@dataclass(frozen=True, slots=True)
 class TrialResult:
     """The record of one trial.
 
@@ -98,6 +119,7 @@ class TrialResult:
         phases: Seconds per phase of training, if it had a ``Timer``.
         spans: Where and when each attempt ran.
         stale: Whether other code than that of the latest call had a part in it.
+        origin: Its command, source, commit, packages, host and GPU.
         peak_memory: The most bytes that it held on one GPU, or ``None`` if that is not known.
         warnings: What casts doubt on it.
         doubts: The kind of each of the ``warnings``.
@@ -130,6 +152,7 @@ class TrialResult:
     doubts: tuple[DoubtKind, ...] = field(default=(), repr=False)
     last_score: float | None = field(default=None, repr=False)
     evaluated: tuple[str, ...] = field(default=(), repr=False)
+    origin: Origin = field(default=Origin(), repr=False)
 
     @property
     def has_failed(self) -> bool:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from pathlib import Path
 
+from lightning_qdaq.code.watching import FrozenCode
 from lightning_qdaq.devices.hold import Terms
 from lightning_qdaq.objective import Objective, ScoreRule
 from lightning_qdaq.outcomes import Mode
@@ -26,6 +27,7 @@ class Rules:
     stall: float | None = None
     prunes: bool = False
     score: ScoreRule | None = None
+    code: FrozenCode | None = None
 
     @property
     def objective(self) -> Objective:

@@ -5,13 +5,13 @@ from __future__ import annotations
 from dataclasses import dataclass, field, fields
 from typing import Any, ClassVar, Literal, get_args
 
+from lightning_qdaq.code.units import StoredFingerprint
 from lightning_qdaq.objective import Objective, ScoreRule
 from lightning_qdaq.outcomes import DoubtKind, Mode, Reason, Status
 
 FORMAT = 3
 
-# A unit of the user's code by its key: the file that people know it by, and its digest.
-Fingerprint = dict[str, list[str]]
+Fingerprint = StoredFingerprint
 _UNSTORED = {"unstored": True}  # Travels between the processes, but is not written.
 
 # The sources of reports, beside "fit 2" and "STAGE/fit 1".
@@ -28,10 +28,10 @@ def is_of_fit(source: str | None) -> bool:
 
 @dataclass(frozen=True, slots=True)
 class Call:
-    """One call into the folder, or an edit of a ``Command``'s code during one.
+    """One call into the folder.
 
     Attributes:
-        uid: An edit has that of its call.
+        accepted: The units of code whose change it has accepted, by their labels.
         baseline: The id of the configuration to compare with.
         over: The parameters that rows leave out.
         warnings: What casts doubt on the call as a whole.
@@ -49,7 +49,7 @@ class Call:
     monitor: str | None
     mode: Mode | None
     threads: int
-    code: Fingerprint
+    code: StoredFingerprint
     baseline: str | None = None
     over: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
@@ -59,11 +59,81 @@ class Call:
     is_sequential: bool = False
     margin: float | Literal["auto"] | None = None
     assumes_min: bool = False
+    accepted: list[str] = field(default_factory=list)
     format: int = FORMAT
     objective: Objective = field(init=False, repr=False, compare=False, metadata=_UNSTORED)
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "objective", Objective(self.monitor, self.mode, self.score))
+
+
+@dataclass(frozen=True, slots=True)
+class Frozen:
+    """Where the latest call's code comes from. Files are named within the folder of copies.
+
+    Attributes:
+        root: The call's working folder.
+        out: Where the sweep's folder lay.
+        copy: The frozen copy of the project.
+        uncommitted: The patch from ``commit`` to the tracked files, if they differed.
+        launched_by: The command line that made the call.
+    """
+
+    kind: ClassVar[str] = "frozen"
+    root: str
+    out: str
+    copy: str
+    host: str
+    commit: str | None = None
+    uncommitted: str | None = None
+    packages: dict[str, str] = field(default_factory=dict)
+    launched_by: list[str] = field(default_factory=list)
+
+
+@dataclass(frozen=True, slots=True)
+class Runnable:
+    """How to run the latest call's trials again.
+
+    Attributes:
+        command: The arguments of its ``Command``, without their secrets.
+        target: Its function as ``module:name``, if an import gives that.
+        snapshot: The file that holds its function with all that this needs, among the copies.
+        problem: Why there is no such file.
+        import_path: The project's folders that it imported from.
+    """
+
+    kind: ClassVar[str] = "runnable"
+    command: dict[str, Any] | None = None
+    target: str | None = None
+    snapshot: str | None = None
+    problem: str | None = None
+    import_path: list[str] = field(default_factory=list)
+
+
+@dataclass(frozen=True, slots=True)
+class Edited:
+    """These units have changed during the latest call, and its later attempts get them so."""
+
+    kind: ClassVar[str] = "edit"
+    time: float
+    code: StoredFingerprint
+
+
+@dataclass(frozen=True, slots=True)
+class Shelved:
+    """The trial's record is of other code, and no longer counts. Its folder is kept."""
+
+    kind: ClassVar[str] = "shelve"
+    id: str
+
+
+@dataclass(frozen=True, slots=True)
+class Restored:
+    """The record at ``index`` among the trial's shelved ones counts again, as its code is back."""
+
+    kind: ClassVar[str] = "restore"
+    id: str
+    index: int
 
 
 @dataclass(frozen=True, slots=True)
@@ -229,7 +299,24 @@ class Used:
     """Units of the user's code and settings that the attempt has imported or opened."""
 
     kind: ClassVar[str] = "used"
-    code: Fingerprint
+    code: StoredFingerprint
+
+
+@dataclass(frozen=True, slots=True)
+class Placed:
+    """The attempt's machine, unless that is the launcher's, and the model of its GPUs."""
+
+    kind: ClassVar[str] = "host"
+    host: str | None
+    gpu: str | None
+
+
+@dataclass(frozen=True, slots=True)
+class Invoked:
+    """The command line that the attempt runs, without its secrets."""
+
+    kind: ClassVar[str] = "command"
+    arguments: list[str]
 
 
 @dataclass(frozen=True, slots=True)
@@ -323,7 +410,7 @@ class Outcome:
 # What a running trial tells. Each can be applied twice to no further effect.
 Unrecorded = Notice | Cause
 Training = Report | Resumed | Phases | BestSaved | Weights | Reseeded
-Progress = Training | Used | Running | PeakMemory | Doubt | Unrecorded
+Progress = Training | Used | Placed | Invoked | Running | PeakMemory | Doubt | Unrecorded
 Fact = Start | Progress | Outcome | Marked
 
 
@@ -336,7 +423,8 @@ class TrialEvent:
     fact: Fact
 
 
-SweepEvent = Call | Proposal | Definition | Dropped | RanAhead | Steered | Finished
+CodeEvent = Frozen | Runnable | Edited | Shelved | Restored
+SweepEvent = Call | CodeEvent | Proposal | Definition | Dropped | RanAhead | Steered | Finished
 Event = SweepEvent | TrialEvent
 
 _FACTS = {kind.kind: kind for kind in get_args(Fact)}

@@ -9,6 +9,8 @@ import re
 from collections.abc import Container
 from pathlib import Path
 
+from lightning_qdaq.code.overlay import COPIES
+
 JOURNAL = "journal.jsonl"
 LAUNCHER_LOCK = "launcher.lock"
 LAUNCHER_CLAIM = "launcher.json"
@@ -16,6 +18,7 @@ LAUNCHER_LOG = "launcher.log"
 TRIALS_LOCK = "trials.lock"
 HYDRA_JOBS = "hydra-jobs.json"
 JOBS = "jobs"
+CODE = COPIES
 EVALUATIONS = "evaluations"
 WEIGHT_WRITES = ".qdaq-writes"
 # In a trial's folder.

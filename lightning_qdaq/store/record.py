@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 
+from lightning_qdaq.code.history import AttemptCode
 from lightning_qdaq.outcomes import FAILED, Reason, Status
 from lightning_qdaq.store import events
 from lightning_qdaq.store.history import History, within_floats
@@ -20,6 +21,9 @@ class Attempt:
     phases: dict[str, float] | None = None
     place: events.Running | None = None
     peak_memory: int | None = None
+    code: AttemptCode | None = None
+    machine: events.Placed | None = None
+    command: list[str] | None = None
     length: int = 0  # Of the history when it ended.
 
 
@@ -76,6 +80,11 @@ class Record:
     def history(self) -> History:
         return [entry for entry in self.entries[: self.length] if entry]
 
+    @property
+    def code(self) -> list[AttemptCode]:
+        """What the attempts ran whose work is part of the result."""
+        return [attempt.code for attempt in self.attempts[self.origin :] if attempt.code]
+
     def training_of(self, index: int) -> str | None:
         """Return a name for the training that entry ``index`` is about, if that is known."""
         source = self.sources.get(index)
@@ -114,6 +123,10 @@ class Record:
                 if attempt.place and attempt.place.waits:  # Time in a queue is not the trial's.
                     attempt.start = time
                 attempt.place = fact
+            case events.Placed():
+                self.attempts[-1].machine = fact
+            case events.Invoked():
+                self.attempts[-1].command = fact.arguments
             case events.PeakMemory():
                 self.attempts[-1].peak_memory = fact.bytes
             case events.Doubt() if fact not in self.doubts:

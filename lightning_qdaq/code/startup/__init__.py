@@ -1,0 +1,1 @@
+"""The folder that comes first on a trial's ``PYTHONPATH``."""
