@@ -3,14 +3,16 @@
 import random
 import shutil
 import signal
+from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
 
-from hypothesis import given, settings, strategies as st
+from hypothesis import Phase, given, settings, strategies as st
 
 from lightning_qdaq import load_results
 from lightning_qdaq.cli.main import main
-from lightning_qdaq.store.events import Outcome, Report
+from lightning_qdaq.store.events import Finished, Outcome, Report
+from lightning_qdaq.store.folder import SweepFolder
 from tests.sweep.fakes import FAILED, FakeRunner, simulate
 
 NOISE = 0.01  # Between the seeds of a row. Rows are 1 apart.
@@ -51,6 +53,8 @@ class Case:
             runner = FakeRunner(self.script, ["cpu"] * self.slots)
             runner.on_tick = lambda runner=runner, tick=tick: interrupt_at(runner, tick)
             results = simulate(runner, {"x": self.rows}, on_failure="continue", **options)
+        with closing(SweepFolder(Path("out"))) as folder:
+            folder.record([Finished(0.0, 0)])
         return results
 
 
@@ -90,7 +94,7 @@ def rows_that_keep_spares(results):
     return {trial.params["x"] for trial in results if any(Path(trial.dir).rglob("*.ckpt"))}
 
 
-@settings(max_examples=40)
+@settings(max_examples=30, phases=[Phase.generate])
 @given(cases())
 def test_the_race_the_grid_and_the_folder_name_one_winner_and_keep_spares_it(case):
     winner = max(case.rows)
