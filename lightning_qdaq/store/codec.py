@@ -9,7 +9,8 @@ from __future__ import annotations
 import dataclasses
 import json
 import math
-from typing import Any, TypeVar
+from functools import cache
+from typing import Any, TypedDict, TypeVar, cast, get_type_hints
 
 import msgspec
 
@@ -38,7 +39,7 @@ def decode(line: bytes) -> Any:
     except RecursionError:
         raise ValueError("The line is nested too deeply.") from None
     may_be_deep = text.count("[") + text.count("{") > MAX_DEPTH
-    if may_be_deep and _depth(value) > MAX_DEPTH:
+    if may_be_deep and depth(value) > MAX_DEPTH:
         raise ValueError("The line is nested too deeply.")
     return value
 
@@ -46,9 +47,21 @@ def decode(line: bytes) -> Any:
 def build(kind: type[_Record], data: Any) -> _Record:
     """Return the dataclass ``kind`` with the fields in ``data``, once their types are checked."""
     try:
-        return msgspec.convert(data, kind)
-    except (msgspec.ValidationError, OverflowError) as error:
+        arguments = msgspec.convert(data, _arguments_of(kind))
+        # A damaged key must not pass for a field that was left out.
+        if len(arguments) < len(data):
+            raise TypeError("it has other fields")
+        return kind(**arguments)
+    except (msgspec.ValidationError, OverflowError, TypeError) as error:
         raise ValueError(f"This is no {kind.__name__}: {error}") from None
+
+
+@cache
+def _arguments_of(kind: Any) -> Any:
+    """Return the type of a dict that holds arguments of the dataclass's constructor."""
+    hints = get_type_hints(kind)
+    arguments = {field.name: hints[field.name] for field in dataclasses.fields(kind) if field.init}
+    return cast(Any, TypedDict)(kind.__name__, arguments, total=False)
 
 
 def _as_plain(value: Any) -> Any:
@@ -78,11 +91,12 @@ def _revive_float(value: dict[str, Any]) -> Any:
     return value
 
 
-def _depth(value: Any) -> int:
-    depth = 0
+def depth(value: Any) -> int:
+    """Return how many lists and dicts lie one in the other."""
+    levels = 0
     level = [value]
     while level:
-        depth += 1
+        levels += 1
         items = []
         for container in level:
             if isinstance(container, dict):
@@ -90,4 +104,4 @@ def _depth(value: Any) -> int:
             elif isinstance(container, list):
                 items += container
         level = [item for item in items if isinstance(item, dict | list)]
-    return depth
+    return levels

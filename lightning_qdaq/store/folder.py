@@ -14,9 +14,11 @@ from lightning_qdaq.store.events import Event, Fact, Marked, Outcome
 from lightning_qdaq.store.journal import Journal, read_events, unwritable
 from lightning_qdaq.store.ownership import Ownership, has_launcher
 from lightning_qdaq.store.record import Record
+from lightning_qdaq.store.serialization import redacted
 from lightning_qdaq.store.state import SweepState
 
 _RENEW_SECONDS = 1.0
+_EVENTS_PER_WRITE = 1000
 
 
 class SweepFolder:
@@ -45,7 +47,10 @@ class SweepFolder:
 
     def record(self, events: Iterable[Event]) -> None:
         pending = iter(events)
-        while batch := list(itertools.islice(pending, 1000)):
+        while True:
+            batch = [redacted(event) for event in itertools.islice(pending, _EVENTS_PER_WRITE)]
+            if not batch:
+                return
             self._keep_hold()
             self._journal.append(batch)
             for event in batch:
@@ -82,7 +87,7 @@ class SweepFolder:
 
 
 def read_state(root: Path) -> SweepState:
-    """The state of the sweep in ``root``, for anyone but its launcher."""
+    """Read the state of the sweep in ``root``, as anyone but its launcher does."""
     check_is_sweep(root)
     state = SweepState(root)
     was_running = has_launcher(root)
@@ -105,7 +110,7 @@ def check_is_sweep(root: Path) -> None:
 
 
 def create_folder(path: Path | None) -> Path:
-    """``path``, or a new folder under ``runs/``, resolved."""
+    """Create ``path``, or a new folder under ``runs/``, and return it resolved."""
     try:
         root = (path or _new_folder()).resolve()
         root.mkdir(parents=True, exist_ok=True)

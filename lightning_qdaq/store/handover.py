@@ -2,31 +2,34 @@
 
 from __future__ import annotations
 
-import json
 from contextlib import suppress
-from dataclasses import asdict
 from pathlib import Path
-from typing import get_args
 
-from lightning_qdaq.store import paths
-from lightning_qdaq.store.events import BestSaved, Outcome, Progress, to_json
-
-_NAMES = {kind: kind.__name__ for kind in get_args(Progress)} | {BestSaved: "BestCheckpoint"}
-_KINDS = {name: kind for kind, name in _NAMES.items()}
+from lightning_qdaq.store import codec, paths
+from lightning_qdaq.store.events import Outcome, Progress
+from lightning_qdaq.store.migration import kind_of_class
+from lightning_qdaq.store.serialization import news_from_json, redacted, to_json
+from lightning_qdaq.system.files import read_patiently
 
 
 def save(folder: Path, attempt: int, progress: list[Progress], outcome: Outcome) -> None:
-    content = {"progress": [[_NAMES[type(fact)], asdict(fact)] for fact in progress]}
-    content |= {key: value for key, value in to_json(outcome).items() if key != "event"}
+    content = to_json(redacted(outcome))
+    del content["event"]
+    content["progress"] = [[fact.kind, redacted(fact)] for fact in progress]
     with suppress(OSError):  # Nobody is left to tell, and the trial will run again.
-        paths.handover(folder, attempt).write_text(json.dumps(content))
+        paths.handover(folder, attempt).write_bytes(codec.encode(content))
 
 
 def load(folder: Path, attempt: int) -> tuple[list[Progress], Outcome, float] | None:
-    """The attempt's progress, outcome and time of ending, if they were saved whole."""
+    """Return the attempt's progress, outcome and time of ending, if they were saved whole."""
     path = paths.handover(folder, attempt)
-    with suppress(OSError, ValueError):
-        content = json.loads(path.read_bytes())
-        progress = [_KINDS[name](**fields) for name, fields in content.pop("progress")]
-        return progress, Outcome(**content), path.stat().st_mtime
-    return None
+    try:
+        content = dict(codec.decode(read_patiently(path)))
+        told = content.pop("progress")
+        facts = [news_from_json(kind_of_class(kind), fields) for kind, fields in told]
+        outcome = news_from_json(Outcome.kind, content)
+        ended = path.stat().st_mtime
+    except (OSError, ValueError, LookupError, TypeError):
+        return None
+    assert isinstance(outcome, Outcome)
+    return [fact for fact in facts if not isinstance(fact, Outcome)], outcome, ended

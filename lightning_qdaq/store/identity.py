@@ -17,6 +17,10 @@ from types import BuiltinFunctionType, FunctionType
 from typing import Any
 
 from lightning_qdaq.errors import ArgumentError
+from lightning_qdaq.redaction import REDACTED, redact_value
+from lightning_qdaq.store import codec
+
+_MAX_DEPTH = codec.MAX_DEPTH - 10  # The journal's line puts a few levels around a value.
 
 
 class Text(str):
@@ -40,7 +44,24 @@ def encode_params(params: Mapping[str, object]) -> dict[str, Any]:
                 "run to the next. Pass a name, a class or a named function instead, and build the "
                 "object in the trial."
             ) from None
+        if isinstance(encoded[name], list | dict) and codec.depth(encoded[name]) > _MAX_DEPTH:
+            raise ArgumentError(
+                f"The parameter {name!r} is nested too deeply to be recorded. Pass a name for it "
+                "instead, and build the value in the trial."
+            )
     return encoded
+
+
+def without_secrets(encoded: Mapping[str, Any]) -> dict[str, Any]:
+    """Return encoded parameters as they may be stored. Values that differed still do."""
+    stored = dict(encoded)
+    for name, item in encoded.items():
+        value = decode(item)
+        shown = redact_value(name, value)
+        if shown is not value and shown != value:
+            text = canonical(encode(shown)).replace(REDACTED, REDACTED + _digest(item)[:6])
+            stored[name] = json.loads(text)
+    return stored
 
 
 def config_id(encoded: Mapping[str, Any]) -> str:

@@ -2,41 +2,42 @@
 
 from __future__ import annotations
 
-import json
-import math
 import os
+from collections import Counter
 from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
 
 from lightning_qdaq.errors import FolderError
-from lightning_qdaq.store.events import FORMAT, Event, from_json, to_json
-from lightning_qdaq.store.migration import upgrade
+from lightning_qdaq.store import codec
+from lightning_qdaq.store.events import FORMAT, Event, Report, TrialEvent
+from lightning_qdaq.store.serialization import from_json, to_json
+from lightning_qdaq.system.files import read_patiently
 
-_HEADER = {"journal": "lightning-qdaq", "format": FORMAT}
-_FLOAT = "$float"  # JSON has no NaN and no infinity.
-_encode = json.JSONEncoder(separators=(",", ":"), allow_nan=False).encode
+_NAME = "lightning-qdaq"
+# A power cut can take reports, whose places in the history stay empty. So many may in all.
+_MOST_LOST_REPORTS = 1_000_000
 
 
 def read_events(path: Path) -> list[Event | int]:
-    """The events after the header, and in the place of a damaged line its number.
+    """Return the events after the header, and in the place of a damaged line its number.
 
     A last line with no end is still being written, or torn.
     """
     try:
-        header, *lines = path.read_bytes().split(b"\n")
+        header, *lines = read_patiently(path).split(b"\n")
     except OSError as error:
         raise FolderError(f"Cannot read {path}: {error.strerror}.") from error
-    if not lines and _line(_HEADER).startswith(header):
+    if not lines and _header(FORMAT).startswith(header):
         return []
+    gaps = _Gaps()
     events: list[Event | int] = []
     for number, line in enumerate(lines[:-1], start=2):
         try:
-            text = line.decode()
-            data = json.loads(text, object_hook=_revive) if _FLOAT in text else json.loads(text)
-            events.append(from_json(upgrade(data)))
-        except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
+            event = from_json(codec.decode(line))
+            gaps.admit(event)
+            events.append(event)
+        except ValueError:
             if line.strip():
                 events.append(number)
     if not _has_header(path, header):
@@ -44,6 +45,24 @@ def read_events(path: Path) -> list[Event | int]:
             raise FolderError(f"{path} is not the journal of a sweep. Choose another folder.")
         events.append(1)
     return events
+
+
+class _Gaps:
+    """Keeps an absurd index of a report from making a history that fills the memory."""
+
+    def __init__(self) -> None:
+        self._lengths: Counter[str] = Counter()
+        self._room = _MOST_LOST_REPORTS
+
+    def admit(self, event: Event) -> None:
+        if not (isinstance(event, TrialEvent) and isinstance(event.fact, Report)):
+            return
+        gap = event.fact.index - self._lengths[event.id]
+        if gap > self._room:
+            raise ValueError("The report's index is far beyond the history.")
+        if gap >= 0:
+            self._room -= gap
+            self._lengths[event.id] = event.fact.index + 1
 
 
 class Journal:
@@ -57,18 +76,18 @@ class Journal:
             content = self._file.readall()
             self._size = content.rfind(b"\n") + 1
             self._file.truncate(self._size)
-            older = tuple(_line(_HEADER | {"format": number}) for number in range(1, FORMAT))
+            older = tuple(map(_header, range(1, FORMAT)))
             if content.startswith(older):
                 # An older release must not meet the events that follow.
                 with path.open("r+b") as file:
-                    file.write(_line(_HEADER))
+                    file.write(_header(FORMAT))
         except OSError as error:
             raise unwritable(path, error) from error
         if self._size == 0:
-            self._write(_line(_HEADER))
+            self._write(_header(FORMAT))
 
     def append(self, events: Iterable[Event]) -> None:
-        self._write(b"".join(_line(to_json(event)) for event in events))
+        self._write(b"".join(codec.encode(to_json(event)) for event in events))
 
     def _write(self, lines: bytes) -> None:
         data = memoryview(lines)
@@ -103,8 +122,10 @@ def unwritable(path: Path, error: OSError) -> FolderError:
 def _has_header(path: Path, line: bytes) -> bool:
     header = None
     with suppress(ValueError):
-        header = json.loads(line)
-    version = header.get("format") if isinstance(header, dict) else None
+        header = codec.decode(line)
+    if not isinstance(header, dict) or header.get("journal") != _NAME:
+        return False
+    version = header.get("format")
     if isinstance(version, int) and version > FORMAT:
         raise FolderError(
             f"{path} has format version {version}, and this release reads up to version {FORMAT}. "
@@ -113,20 +134,5 @@ def _has_header(path: Path, line: bytes) -> bool:
     return isinstance(version, int)
 
 
-def _line(event: dict[str, Any]) -> bytes:
-    try:
-        return _encode(event).encode() + b"\n"
-    except ValueError:
-        return _encode(_finite(event)).encode() + b"\n"
-
-
-def _finite(value: Any) -> Any:
-    if isinstance(value, float) and not math.isfinite(value):
-        return {_FLOAT: repr(value)}
-    if isinstance(value, dict):
-        return {key: _finite(item) for key, item in value.items()}
-    return [_finite(item) for item in value] if isinstance(value, list) else value
-
-
-def _revive(value: dict[str, Any]) -> Any:
-    return float(value[_FLOAT]) if value.keys() == {_FLOAT} else value
+def _header(version: int) -> bytes:
+    return codec.encode({"journal": _NAME, "format": version})

@@ -13,6 +13,14 @@ from lightning_qdaq.outcomes import Reason
 from lightning_qdaq.store.events import UNNUMBERED_FIT
 
 _Event = dict[str, Any]
+_KINDS_OF_CLASSES = {
+    "BestCheckpoint": "checkpoint",
+    "Doubt": "warning",
+    "PeakMemory": "memory",
+    "Reseeded": "seed",
+    "Resumed": "resume",
+    "Running": "process",
+}
 
 
 def upgrade(event: _Event) -> _Event:
@@ -21,6 +29,11 @@ def upgrade(event: _Event) -> _Event:
     if step:
         step(event)
     return event
+
+
+def kind_of_class(name: str) -> str:
+    """Return an event's kind. A supervisor of format 1 or 2 saved its class's name instead."""
+    return _KINDS_OF_CLASSES.get(name, name.lower())
 
 
 def _upgrade_call(call: _Event) -> None:
