@@ -72,7 +72,7 @@ class Runner(ABC):
 
     @abstractmethod
     def take(self, wish: Wish) -> Lane | None:
-        """A lane that suits ``wish``, whose devices are now the sweep's. It does not wait."""
+        """Return a lane that suits ``wish``, whose devices are now the sweep's. Do not wait."""
 
     @abstractmethod
     def start(self, lane: Lane, assignment: Assignment, listener: Listener) -> None:
@@ -84,7 +84,7 @@ class Runner(ABC):
 
     @abstractmethod
     def rest(self) -> None:
-        """Nothing is left to start for now: let go of devices that no trial runs on."""
+        """Let go of devices that no trial runs on, since nothing is left to start for now."""
 
     @abstractmethod
     def stop(self, lane: int, *, force: bool) -> None:
@@ -96,7 +96,7 @@ class Runner(ABC):
 
     @abstractmethod
     def obstacles(self) -> list[str]:
-        """What keeps idle lanes from being taken, in words."""
+        """Say what keeps idle lanes from being taken."""
 
     def use(self, devices: object) -> list[Slot]:
         """Take lanes of these slots from now on, and return them. Running attempts go on."""
@@ -119,11 +119,17 @@ class Backend(ABC):
     Attributes:
         is_in_process: Whether the function is called in this process, and writes to its terminal.
         has_jobs: Whether attempts outlive the launcher, so that a later call takes them up.
+        forks_launcher: Whether trials may descend from a fork of this process.
+        passes_variables: Whether trials get this process's environment variables.
+        own_options: The options of a sweep that only this backend takes.
         slots: What ``devices`` means here. It may be empty until ``connected``.
     """
 
     is_in_process = False
     has_jobs = False
+    forks_launcher = False
+    passes_variables = True
+    own_options: tuple[str, ...] = ()
 
     def __init__(self, options: Options) -> None:
         self.options = options
@@ -133,8 +139,11 @@ class Backend(ABC):
     def check(self) -> list[Slot]:
         """Refuse options that it cannot honour, and return the slots. It must start nothing."""
 
+    def check_yaml_numbers(self) -> None:  # noqa: B027
+        """Refuse options that YAML 1.1, which Hydra reads, may have taken for another number."""
+
     def describe(self) -> str:
-        """Where the trials would run, for a dry run."""
+        """Say where the trials would run, for a dry run."""
         return "; ".join(show_slot(slot.devices) for slot in self.slots)
 
     @contextmanager
@@ -144,7 +153,7 @@ class Backend(ABC):
 
     @abstractmethod
     def default_threads(self, size: int, role: Role) -> int:
-        """PyTorch's threads per process, in a sweep of at most ``size`` trials."""
+        """Return PyTorch's threads per process, in a sweep of at most ``size`` trials."""
 
     @abstractmethod
     def open(self, setup: Setup, out: Path) -> Runner:

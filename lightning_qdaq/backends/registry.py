@@ -23,10 +23,14 @@ BACKENDS: dict[str, type[Backend]] = {
 
 
 def find_backend(options: Options) -> Backend:
-    """The backend that ``options`` names, once it has checked them."""
+    """Return the backend that ``options`` names, once it has checked them."""
     checks.one_of("backend", options.backend, list(BACKENDS))
-    if options.slurm is not None and options.backend != "slurm":
-        raise ArgumentError(f"slurm needs backend='slurm', but the backend is {options.backend!r}.")
+    for name, backend in BACKENDS.items():
+        given = [option for option in backend.own_options if getattr(options, option) is not None]
+        if given and name != options.backend:
+            raise ArgumentError(
+                f"{given[0]} needs backend={name!r}, but the backend is {options.backend!r}."
+            )
     return BACKENDS[options.backend](options)
 
 

@@ -102,6 +102,20 @@ def parse_slots(devices: Any) -> str | list[Slot]:
     return slots
 
 
+def parse_requested_slots(devices: object, scheduler: str) -> str | list[Slot]:
+    """Check ``devices`` for a cluster, whose scheduler picks the GPUs. They are only counted."""
+    slots = parse_slots(devices)
+    if not isinstance(slots, str):
+        indices = [device for slot in slots for device in slot.devices if isinstance(device, int)]
+        if sorted(indices) != list(range(len(indices))):
+            raise ArgumentError(
+                f"devices={devices!r} picks particular GPUs, but on a cluster {scheduler} picks "
+                "them. Number them from 0 to say how many: [0, 1] is two trials at a time with "
+                "one GPU each, and [[0, 1]] is one trial with two."
+            )
+    return slots
+
+
 def _check_size(entries: Sequence[Any]) -> None:
     size = 0
     for entry in entries:

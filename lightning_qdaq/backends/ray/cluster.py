@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
-from lightning_qdaq import __version__
+from lightning_qdaq.backends.build import build_mismatch, describe_build
 from lightning_qdaq.backends.ray.requests import Resources
 from lightning_qdaq.errors import ArgumentError, FolderError, QdaqError, warn
 
@@ -85,19 +85,20 @@ def check_nodes(nodes: Sequence[Node], out: Path, cwd: str) -> dict[str, str]:
     """Refuse a node that cannot run trials. Return each node's working directory, by its id."""
 
     # Nested, so that it travels whole, to a node that may lack this package.
-    def look(token: str, folder: str, patience: float) -> tuple[str | None, bool, bool]:
+    def look(token: str, folder: str, patience: float) -> tuple[str, bool, bool]:
         import importlib
         import os
         import time
 
         try:
-            version = importlib.import_module("lightning_qdaq").__version__
-        except ImportError:
-            version = None
+            build = importlib.import_module("lightning_qdaq.backends.build").describe_build()
+        except ImportError as error:
+            is_absent = error.name == "lightning_qdaq"
+            build = "no lightning-qdaq" if is_absent else f"an unfit lightning-qdaq ({error})"
         deadline, shared = time.monotonic() + patience, os.path.dirname(token)
         while not os.path.exists(token) and time.monotonic() < deadline:
             time.sleep(0.1)
-        return version, os.path.exists(token) and os.access(shared, os.W_OK), os.path.isdir(folder)
+        return build, os.path.exists(token) and os.access(shared, os.W_OK), os.path.isdir(folder)
 
     task: Any = ray.remote(look)
     answers = {}
@@ -111,12 +112,9 @@ def check_nodes(nodes: Sequence[Node], out: Path, cwd: str) -> dict[str, str]:
                     answers[node] = ray.get(call)
                 except RayTaskError as error:
                     raise QdaqError(f"The node {node.name} cannot run trials: {error}") from error
-    for node, (version, shares_out, has_cwd) in answers.items():
-        if version != __version__:
-            raise QdaqError(
-                f"The node {node.name} has {f'version {version} of' if version else 'no'} "
-                f"lightning-qdaq, and this machine has {__version__}. Install the same there."
-            )
+    for node, (build, shares_out, has_cwd) in answers.items():
+        if build != describe_build():
+            raise QdaqError(build_mismatch(f"The node {node.name}", build, describe_build()))
         if not shares_out:
             raise FolderError(
                 f"The node {node.name} cannot see and write {out}. Pass an out on a filesystem "

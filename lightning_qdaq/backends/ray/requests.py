@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from lightning_qdaq.devices.slots import Slot, parse_slots
+from lightning_qdaq.devices.slots import Slot, parse_requested_slots
 from lightning_qdaq.errors import ArgumentError
 from lightning_qdaq.text import counted
 
@@ -30,28 +30,20 @@ def request_of(slot: Slot, threads: int) -> Resources:
 
 
 def parse_request(devices: object) -> str | list[Slot]:
-    """``"auto"``, ``"cpu"``, or slots whose GPUs are numbered from 0 and so only counted."""
-    slots = parse_slots(devices)
-    if not isinstance(slots, str):
-        indices = [d for slot in slots for d in slot.devices if isinstance(d, int)]
-        if sorted(indices) != list(range(len(indices))):
-            raise ArgumentError(
-                f"devices={devices!r} picks particular GPUs, but on a cluster Ray picks them. "
-                "Number them from 0 to say how many: [0, 1] is two slots of one GPU, and "
-                "[[0, 1]] one slot of two."
-            )
-    return slots
+    return parse_requested_slots(devices, "Ray")
 
 
 def cluster_slots(devices: object, threads: int, nodes: Sequence[Resources]) -> list[Slot]:
-    """The slots that ``devices`` means on a cluster of ``nodes``."""
-    slots, gpus = parse_request(devices), sum(node.gpus for node in nodes)
+    """Return the slots that ``devices`` means on a cluster of ``nodes``."""
+    slots = parse_request(devices)
+    gpus = sum(node.gpus for node in nodes)
     if slots == "auto" and gpus:
         return [Slot(index) for index in range(gpus)]
     if isinstance(slots, str):
         slots = [Slot("cpu") for _ in range(sum(node.cpus // threads for node in nodes) or 1)]
     requests = [request_of(slot, threads) for slot in slots]
-    if (wanted := sum(request.gpus for request in requests)) > gpus:
+    wanted = sum(request.gpus for request in requests)
+    if wanted > gpus:
         raise ArgumentError(
             f"devices asks for {counted(wanted, 'GPU')}, but the cluster has {gpus}."
         )

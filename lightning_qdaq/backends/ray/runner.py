@@ -32,7 +32,7 @@ _GAP = (
 
 
 @dataclass(eq=False)
-class _Host:
+class _HostLink:
     """``call`` is the one exchange that is under way; ``orders`` go with the next."""
 
     node: Node
@@ -49,17 +49,17 @@ class _Grant:
     actor: Any
     call: Any
     asked: float
-    host: _Host | None = None
+    host: _HostLink | None = None
     gpus: tuple[str, ...] = ()
 
 
 @dataclass(eq=False)
-class _Place:
+class _ClusterSlot:
     slot: Slot
     request: Resources
     lanes: range
     grant: _Grant | None = None
-    busy: dict[int, _Host] = field(default_factory=dict)
+    busy: dict[int, _HostLink] = field(default_factory=dict)
 
     def release(self) -> None:
         if self.grant:
@@ -71,14 +71,12 @@ class RayRunner(Runner):
     def __init__(self, setup: Setup, slots: Sequence[Slot], per_slot: int, out: Path) -> None:
         self._setup = setup
         self._out = out
-        self._places = [
-            _Place(
-                slot, request_of(slot, setup.rules.threads), range(n * per_slot, (n + 1) * per_slot)
-            )
-            for n, slot in enumerate(slots)
-        ]
+        self._places = []
+        for index, slot in enumerate(slots):
+            lanes = range(index * per_slot, (index + 1) * per_slot)
+            self._places.append(_ClusterSlot(slot, request_of(slot, setup.rules.threads), lanes))
         self._place_of = {lane: place for place in self._places for lane in place.lanes}
-        self._hosts: dict[str, _Host] = {}
+        self._hosts: dict[str, _HostLink] = {}
         self._reports: dict[int, int] = {}  # How many the journal has of each lane's trial.
         self._failed_starts: Counter[str] = Counter()
         self._reservation: Any = ray.remote(Reservation)
@@ -89,14 +87,10 @@ class RayRunner(Runner):
 
     def take(self, wish: Wish) -> Lane | None:
         for place in sorted(self._places, key=lambda place: len(place.busy)):
-            grant, free = place.grant, [lane for lane in place.lanes if lane not in place.busy]
-            if (
-                grant
-                and grant.host
-                and grant.host.ready
-                and free
-                and tuple(place.slot.devices) not in wish.avoid
-            ):
+            grant = place.grant
+            free = [lane for lane in place.lanes if lane not in place.busy]
+            is_suitable = free and tuple(place.slot.devices) not in wish.avoid
+            if is_suitable and grant and grant.host and grant.host.ready:
                 where = f"GPU {','.join(grant.gpus)} of the node {grant.host.node.name}"
                 return Lane(free[0], place.slot.devices, grant.gpus, where if grant.gpus else "")
         for place in self._places:
@@ -154,7 +148,7 @@ class RayRunner(Runner):
         )
         return [f"Ray has no node with {r} free: {n} such slot(s) wait" for r, n in waiting.items()]
 
-    def _hear_grant(self, place: _Place, grant: _Grant) -> None:
+    def _hear_grant(self, place: _ClusterSlot, grant: _Grant) -> None:
         try:
             node_id, grant.gpus = ray.get(grant.call)
         except RayError as error:
@@ -169,7 +163,7 @@ class RayRunner(Runner):
         if grant.host is None:
             place.release()
 
-    def _host_on(self, node_id: str) -> _Host | None:
+    def _host_on(self, node_id: str) -> _HostLink | None:
         if node_id not in self._hosts:
             nodes = [node for node in living_nodes() if node.id == node_id]
             if node_id not in self._cwd_on:  # It has joined since the sweep began.
@@ -180,10 +174,10 @@ class RayRunner(Runner):
             actor = self._host.options(**nodes[0].placement).remote(
                 replace(self._setup, process=process)
             )
-            self._hosts[node_id] = _Host(nodes[0], actor)
+            self._hosts[node_id] = _HostLink(nodes[0], actor)
         return self._hosts[node_id]
 
-    def _hear_host(self, host: _Host, listener: Listener) -> None:
+    def _hear_host(self, host: _HostLink, listener: Listener) -> None:
         call, host.call = host.call, None
         try:
             host.ready, news = ray.get(call)
@@ -199,14 +193,16 @@ class RayRunner(Runner):
                 is_evicted = place.grant is None and message.status == "interrupted"
                 listener.on_outcome(lane, _lost(host.node) if is_evicted else message)
                 host.orders.append((lane, Recorded()))
-            elif verdict := deliver(listener, lane, message):
-                host.orders.append((lane, verdict))
+            else:
+                verdict = deliver(listener, lane, message)
+                if verdict:
+                    host.orders.append((lane, verdict))
             if isinstance(message, Report):
                 self._reports[lane] = max(self._reports[lane], message.index + 1)
             elif isinstance(message, Resumed) and message.count > self._reports[lane]:
                 listener.on_progress(lane, Doubt(_GAP))
 
-    def _lose(self, host: _Host, error: RayError, listener: Listener) -> None:
+    def _lose(self, host: _HostLink, error: RayError, listener: Listener) -> None:
         del self._hosts[host.node.id]
         ray.kill(host.actor)
         if not host.ready:

@@ -8,7 +8,8 @@ from pathlib import Path
 
 from lightning_qdaq.backends.base import Backend, Runner
 from lightning_qdaq.backends.slurm import commands, fleet
-from lightning_qdaq.backends.slurm.requests import Requests, cluster_slots
+from lightning_qdaq.backends.slurm.polling import least_pause
+from lightning_qdaq.backends.slurm.requests import Requests, cluster_slots, refuse_sexagesimal
 from lightning_qdaq.backends.slurm.runner import SlurmRunner
 from lightning_qdaq.devices.slots import Slot
 from lightning_qdaq.errors import ArgumentError
@@ -20,9 +21,11 @@ from lightning_qdaq.text import counted
 
 class SlurmBackend(Backend):
     has_jobs = True
+    own_options = ("slurm",)
 
     def check(self) -> list[Slot]:
         start_method()
+        least_pause()
         if self.options.trials_per_device != 1:
             raise ArgumentError(
                 "trials_per_device must be 1 with backend='slurm', where each trial is a job with "
@@ -32,17 +35,22 @@ class SlurmBackend(Backend):
         slots = self._requests.slots(self.options.devices)
         return [] if isinstance(slots, str) else slots
 
+    def check_yaml_numbers(self) -> None:
+        refuse_sexagesimal(self.options.slurm or {})
+
     def describe(self) -> str:
         return f"SLURM, {counted(len(self.slots), 'job')} at a time" if self.slots else "SLURM"
 
     @contextmanager
     def connected(self, size: int) -> Iterator[None]:
-        if missing := commands.missing():
+        missing = commands.missing()
+        if missing:
             raise ArgumentError(
                 f"backend='slurm' needs {missing}, which is not on PATH. "
                 "Start the sweep on the cluster's login node."
             )
-        if isinstance(word := self._requests.slots(self.options.devices), str):
+        word = self._requests.slots(self.options.devices)
+        if isinstance(word, str):
             nodes = commands.nodes(self._requests.partition)
             threads = self.options.threads or self._requests.cpus or 1
             self.slots = cluster_slots(word, nodes, threads, self._requests.gpus)[: size or 1]

@@ -33,13 +33,13 @@ _ENDED = frozenset(
 _WAITING = ("PENDING", "REQUEUED", "REQUEUE_HOLD", "REQUEUE_FED", "RESV_DEL_HOLD", "SPECIAL_EXIT")
 
 
-class Answer(NamedTuple):
+class Reply(NamedTuple):
     status: int
     output: str
     error: str
 
 
-class Call:
+class Client:
     """One run of a program, which is found on ``PATH``. Ctrl-C in the terminal does not reach it.
 
     Args:
@@ -60,17 +60,18 @@ class Call:
             )
             self._cleanup = cleanup.pop_all()
 
-    def answer(self) -> Answer | None:
-        """``None`` until it has ended. After that, do not ask again."""
+    def reply(self) -> Reply | None:
+        """Return ``None`` until the program has ended. After that, do not ask again."""
         if time.monotonic() > self._deadline:
             self._process.kill()
-        if (status := self._process.poll()) is None:
+        status = self._process.poll()
+        if status is None:
             return None
         with self._cleanup:
             for file in self._files:
                 file.seek(0)
             output, error = (file.read().decode(errors="replace").strip() for file in self._files)
-        return Answer(status, output, error or (f"exit status {status}" if status else ""))
+        return Reply(status, output, error or (f"exit status {status}" if status else ""))
 
     def abandon(self) -> None:
         self._process.kill()
@@ -79,7 +80,7 @@ class Call:
 
 
 @dataclass(frozen=True)
-class Row:
+class QueueRow:
     """A job as ``squeue`` shows it. It goes on showing one for some minutes after its end."""
 
     id: str
@@ -97,53 +98,75 @@ class Row:
     def is_waiting(self) -> bool:
         return self.state in _WAITING
 
-
-def squeue(users: Collection[int]) -> Call:
-    # Not by id: that may be unknown yet, or forgotten, which squeue takes for an error.
-    whose = ",".join(map(str, sorted(users)))
-    form = "--format=%i\t%T\t%r\t%N\t%l\t%j"
-    return Call(["squeue", "--noheader", "--all", "--states=all", f"--user={whose}", form])
+    @property
+    def is_revoked(self) -> bool:
+        """Whether another cluster of the federation has started the job. It is alive there."""
+        return self.state == "REVOKED"
 
 
-def rows(output: str) -> list[Row]:
-    cells = (line.split("\t") for line in output.split("\n"))
-    return [Row(*row) for row in cells if len(row) == 6]
+def squeue(*, users: Collection[int] = (), ids: Collection[str] = ()) -> Client:
+    """Ask for the jobs with these ids, or of these users, or else for all."""
+    arguments = ["squeue", "--noheader", "--all", "--federation", "--states=all"]
+    if ids:
+        arguments.append(f"--jobs={','.join(sorted(ids))}")
+    elif users:
+        arguments.append(f"--user={','.join(map(str, sorted(users)))}")
+    return Client([*arguments, "--format=%i\t%T\t%r\t%N\t%l\t%j"])
+
+
+def read_queue(reply: Reply) -> list[QueueRow] | None:
+    """Return the jobs that ``squeue`` has listed, or ``None`` if it has failed."""
+    if "Invalid job id" in reply.error:  # It was asked for one job, which it has forgotten.
+        return []
+    # Up to SLURM 24.11 it exits with 0 if it cannot look the user up, as when LDAP is away.
+    if reply.status or "Invalid user" in reply.error:
+        return None
+    return [QueueRow(*cells) for cells in _table(reply.output, 6)]
 
 
 def job_id(output: str) -> str | None:
-    """In the output of ``sbatch --parsable``, to which a site's wrapper may have added lines."""
-    return next(iter(re.findall(r"^(\d+)(?:;\S+)?$", output, re.MULTILINE)[-1:]), None)
+    """Find the id in the output of ``sbatch --parsable``, to which a site may have added lines."""
+    ids = re.findall(r"^(\d+)(?:;\S+)?$", output, re.MULTILINE)
+    return ids[-1] if ids else None
 
 
-class Node(NamedTuple):
+class NodeSize(NamedTuple):
     cpus: int
     gpus: int
 
 
-def nodes(partition: str | None) -> list[Node]:
-    """Those of the partition, by default of the cluster's default one. This waits."""
+def nodes(partition: str | None) -> list[NodeSize]:
+    """Wait for the list of the partition's nodes, or of those of the cluster's default one."""
     chosen = [f"--partition={partition}"] if partition else []
-    call = Call(["sinfo", "--noheader", "--Node", "--format=%N\t%P\t%c\t%G", *chosen])
-    while (answer := call.answer()) is None:
+    client = Client(["sinfo", "--noheader", "--Node", "--format=%N\t%P\t%c\t%G", *chosen])
+    reply = client.reply()
+    while reply is None:
         time.sleep(0.02)
-    cells = [row for line in answer.output.split("\n") if len(row := line.split("\t")) == 4]
-    if answer.status:
+        reply = client.reply()
+    if reply.status:
         raise ArgumentError(
-            f"sinfo cannot say what the cluster has: {answer.error}\n"
+            f"sinfo cannot say what the cluster has: {reply.error}\n"
             "Pass devices, such as [0, 1, 2] for three jobs of one GPU at a time."
         )
-    default = [row for row in cells if row[1].endswith("*") and not partition]
-    found = {name: Node(int(cpus), count_gpus(gres)) for name, _, cpus, gres in default or cells}
+    rows = _table(reply.output, 4)
+    default = [row for row in rows if row[1].endswith("*") and not partition]
+    found = {name: NodeSize(int(cpus), count_gpus(gres)) for name, _, cpus, gres in default or rows}
     return list(found.values())
 
 
+def _table(output: str, width: int) -> list[list[str]]:
+    rows = [line.split("\t") for line in output.split("\n")]
+    return [row for row in rows if len(row) == width]
+
+
 def count_gpus(gres: str) -> int:
-    """In text such as ``gpu:a100:2(S:0-1),gpu:v100,tmp:100``."""
+    """Count the GPUs in text such as ``gpu:a100:2(S:0-1),gpu:v100,tmp:100``."""
     entries = (entry.split(":") for entry in re.sub(r"\(.*?\)", "", gres).split(","))
     return sum(int(e[-1]) if e[-1].isdecimal() else 1 for e in entries if e[0] == "gpu")
 
 
 def missing() -> str | None:
+    """Return the name of a program of SLURM's that is not on ``PATH``."""
     return next((name for name in ("sbatch", "squeue", "scancel") if not shutil.which(name)), None)
 
 

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import re
 from dataclasses import dataclass
+from enum import Enum, auto
 from pathlib import Path
-from typing import Literal
 
-from lightning_qdaq.backends.slurm.commands import Row
+from lightning_qdaq.backends.slurm.commands import QueueRow
 from lightning_qdaq.store.events import Outcome
 from lightning_qdaq.system.files import tail
 
@@ -33,20 +33,27 @@ _FAILURES = {
 }
 
 
+class EndCause(Enum):
+    TIME_LIMIT = auto()
+    UNFIT_NODE = auto()
+
+
 @dataclass(frozen=True)
-class Ending:
+class JobEnd:
     """``cause`` is set where the launcher has more to decide than the outcome says."""
 
     outcome: Outcome
-    cause: Literal["time limit", "unfit node"] | None = None
+    cause: EndCause | None = None
 
 
 def read_log(path: str | Path) -> str:
     return tail(Path(path), 4000).strip()
 
 
-def explain(job: str, row: Row | None, log: str, said: Outcome | None, *, has_run: bool) -> Ending:
-    """The end of a job that nobody in the sweep told to stop, and whose trial did not succeed.
+def explain(
+    job: str, row: QueueRow | None, log: str, said: Outcome | None, *, has_run: bool
+) -> JobEnd:
+    """Explain the end of a job that the sweep did not stop, and whose trial did not succeed.
 
     Args:
         row: ``None`` if the queue does not know the job, or was not asked.
@@ -55,26 +62,26 @@ def explain(job: str, row: Row | None, log: str, said: Outcome | None, *, has_ru
     """
     traced = next((state for state, trace in _TRACES.items() if re.search(trace, log)), None)
     state = row.state if row else None
-    if traced == "OUT_OF_MEMORY" or state in (None, "COMPLETED", "FAILED", "REQUEUED"):
+    if traced == "OUT_OF_MEMORY" or state in (None, "COMPLETED", "FAILED", "REQUEUED", "REVOKED"):
         state = traced or state
     who = f"SLURM job {job}"
     if state in _FAILURES:
         # The trial's error would only be about the signal.
-        return Ending(Outcome("failed", error=f"{who} {_FAILURES[state]}."))
+        return JobEnd(Outcome("failed", error=f"{who} {_FAILURES[state]}."))
     if state == "TIMEOUT":
         error = f"{who} reached its time limit{f' of {row.limit}' if row else ''}."
-        return Ending(Outcome("interrupted", error=error), "time limit")
+        return JobEnd(Outcome("interrupted", error=error), EndCause.TIME_LIMIT)
     if state in _INTERRUPTIONS:
-        return Ending(Outcome("interrupted", error=f"{who} {_INTERRUPTIONS[state]}."))
+        return JobEnd(Outcome("interrupted", error=f"{who} {_INTERRUPTIONS[state]}."))
     if said:
-        return Ending(said)
+        return JobEnd(said)
     if row is None:
-        return Ending(Outcome("interrupted", error=f"{who} has left the queue without a result."))
+        return JobEnd(Outcome("interrupted", error=f"{who} has left the queue without a result."))
     if has_run:
         error = f"{log}\n{who} died on {row.node} before its trial had ended ({row.reason})."
-        return Ending(Outcome("failed", error=error.lstrip()))
+        return JobEnd(Outcome("failed", error=error.lstrip()))
     if log and "\n" not in log:  # The script's first line, and no complaint.
-        return Ending(Outcome("interrupted", error=f"{who} died on {row.node} as it started."))
+        return JobEnd(Outcome("interrupted", error=f"{who} died on {row.node} as it started."))
     if log:
         error = (
             f"{who} could not start a trial on the node {row.node}. Every node needs the "
@@ -85,4 +92,4 @@ def explain(job: str, row: Row | None, log: str, said: Outcome | None, *, has_ru
             f"{who} wrote nothing ({row.reason}), so the node {row.node} cannot see and write the "
             "sweep's folder. Pass an out on a filesystem that all nodes share, under the same path."
         )
-    return Ending(Outcome("interrupted", error=error), "unfit node")
+    return JobEnd(Outcome("interrupted", error=error), EndCause.UNFIT_NODE)

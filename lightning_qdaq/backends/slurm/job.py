@@ -10,19 +10,23 @@ from contextlib import closing, suppress
 from dataclasses import replace
 from pathlib import Path
 
-from lightning_qdaq.backends.slurm.commands import Call, Row, job_id
-from lightning_qdaq.backends.slurm.endings import Ending, explain, read_log
+from lightning_qdaq.backends.slurm.commands import Client, QueueRow, job_id
+from lightning_qdaq.backends.slurm.endings import JobEnd, explain, read_log
 from lightning_qdaq.backends.slurm.payload import RESTARTED
+from lightning_qdaq.backends.slurm.polling import file_pause
 from lightning_qdaq.store.events import Outcome, Progress, Running
-from lightning_qdaq.store.jobs import JobFolder, Ticket, pack, unpack
+from lightning_qdaq.store.jobs import JobFolder, StopOrder, Ticket
 from lightning_qdaq.system.locks import LockFile
 
 _RECEIPT = "sbatch.txt"
 _OBEY_SECONDS = 10.0  # scancel signals all of a job's processes at once, so an order comes first.
-_INTERRUPTED = Ending(Outcome("interrupted"))
+_INTERRUPTED = JobEnd(Outcome("interrupted"))
+# squeue can leave out a job that is well. So many answers in a row must lack it, and all but the
+# first are to a question for its id.
+_MOST_ABSENCES = 3
 
 
-class Job:
+class SlurmJob:
     """A job of this launcher's, or with no ``command`` one that an earlier launcher has left.
 
     Attributes:
@@ -35,6 +39,7 @@ class Job:
         has_begun: It has started on a node.
         has_run: So has the trial's process.
         cancel_at: From when on ``scancel`` is needed.
+        hear_at: When its files are to be read again.
     """
 
     def __init__(self, folder: JobFolder, ticket: Ticket, command: Sequence[str] = ()) -> None:
@@ -43,20 +48,28 @@ class Job:
         self.is_gone = self.is_stopped = self.has_begun = self.has_run = False
         self.id: str | None = None
         self.ids: set[str] = set()
-        self.row: Row | None = None
+        self.row: QueueRow | None = None
         self.progress: list[tuple[int, Progress]] = []
         self.said: Outcome | None = None
-        self.ending: Ending | None = None
+        self.ending: JobEnd | None = None
         self.cancel_at = math.inf
+        self.hear_at = self._last_news = time.monotonic()
         self._heard = 0
+        self._absences = 0
         self._shown: Running | None = None
-        for _, note in map(unpack, folder.notes.read()):
-            if isinstance(note, Outcome):
-                self.ending, self.cancel_at = Ending(note), 0
-            elif isinstance(note, Running):
-                self._shown = note
+        for note in folder.notes.read():
+            if isinstance(note.fields, Outcome):
+                self.ending = JobEnd(note.fields)
+                self.cancel_at = 0
+            elif isinstance(note.fields, Running):
+                self._shown = note.fields
         self.read_receipt()
         self.hear()
+
+    @property
+    def is_missing(self) -> bool:
+        """Whether ``squeue`` has left it out, but it is too early to believe that."""
+        return self._absences > 0 and not self.is_gone
 
     @property
     def place(self) -> Running | None:
@@ -72,8 +85,8 @@ class Job:
         reason = self.row.reason if self.row else "None"
         return Running(job=self.id, waits="its turn" if reason == "None" else reason)
 
-    def submit(self) -> Call:
-        """``sbatch`` writes the id into the folder itself, and holds a lock there until it ends.
+    def submit(self) -> Client:
+        """Start ``sbatch``, which writes the id into the folder and holds a lock there.
 
         So it can outlive the launcher, and the next one still waits for it and learns the id.
         """
@@ -81,25 +94,33 @@ class Job:
         with closing(LockFile(os.open(self.folder.path / _RECEIPT, flags, 0o666))) as receipt:
             receipt.try_lock_if_supported()
             self.is_due = False
-            return Call(self.command, receipt.descriptor)
+            return Client(self.command, receipt.descriptor)
 
     def read_receipt(self) -> bool:
-        """Take the id from it. Return false while an ``sbatch`` may yet submit the job."""
+        """Take the id from the receipt. Return false while ``sbatch`` may yet submit the job."""
         if self.id is not None:
             return True
         path, is_final = self.folder.path / _RECEIPT, True
         with suppress(OSError), closing(LockFile(os.open(path, os.O_RDONLY))) as receipt:
             is_final = receipt.try_lock_if_supported(shared=True)
-            if found := job_id(path.read_text(errors="replace")):
+            found = job_id(path.read_text(errors="replace"))
+            if found:
                 self._identify(found)
         return is_final or self.id is not None
 
     def hear(self) -> None:
         """Read what is new in its folder."""
-        if any("stop" in order for order in self.folder.orders.read()) and not self.is_stopped:
+        now = time.monotonic()
+        if (
+            any(isinstance(order, StopOrder) for order in self.folder.orders.read())
+            and not self.is_stopped
+        ):
             self._note_stop(force=False)
-        for _, news in map(unpack, self.folder.news.read()):
+        for entry in self.folder.news.read():
+            news = entry.fields
             self._heard += 1
+            self._absences = 0
+            self._last_news = now
             if isinstance(news, Outcome):
                 self.said = news
                 continue
@@ -109,24 +130,32 @@ class Job:
             self.progress.append((self._heard, news))
         # Any other outcome may be SLURM's doing, and waits for the queue to say.
         if self.said and (self.is_stopped or self.said.status in ("completed", "pruned")):
-            self.end(Ending(self.said))
-        if (place := self.place) and place != self._shown and not self.ending:
+            self.end(JobEnd(self.said))
+        place = self.place
+        if place and place != self._shown and not self.ending:
             self._shown = place
-            self.folder.notes.write([pack(place)])
+            self.folder.note(place)
+        self.hear_at = now + file_pause(now - self._last_news)
 
     def stop(self, *, force: bool) -> None:
         self.folder.order_stop(force=force)
         self.hear()  # It may have a result after all.
         self._note_stop(force=force)
 
-    def end(self, ending: Ending) -> None:
+    def end(self, ending: JobEnd) -> None:
         if self.ending is None:
             self.ending = ending
-            self.folder.notes.write([pack(ending.outcome)])
+            self.folder.note(ending.outcome)
 
-    def see(self, rows: Sequence[Row], *, had_begun: bool) -> None:
+    def see(self, rows: Sequence[QueueRow], *, had_begun: bool) -> None:
         """Take in the rows with its name. ``had_begun`` is as of before ``squeue`` was asked."""
         self.hear()
+        self._absences = 0 if rows or self.said or self.id is None else self._absences + 1
+        if 0 < self._absences < _MOST_ABSENCES:
+            return
+        # Of a job that another cluster runs, that cluster's row tells, or else only the job.
+        if self.said or not all(row.is_revoked for row in rows):
+            rows = [row for row in rows if not row.is_revoked]
         live = [row for row in rows if not row.has_ended]
         own = [row for row in rows if row.id == self.id and (self.has_begun or not live)]
         self.row = row = next(iter([*own, *live, *rows]), None)
@@ -153,14 +182,14 @@ class Job:
         return self.ticket.root == str(root)
 
     def disown(self) -> None:
-        """It is the job of the folder that this one was copied or moved from."""
+        """Forget a job of the folder that this one was copied or moved from."""
         self.end(_INTERRUPTED)
         self.is_gone = True
 
-    def _is_requeued(self, row: Row, had_begun: bool) -> bool:
+    def _is_requeued(self, row: QueueRow, had_begun: bool) -> bool:
         if row.is_waiting:  # SLURM holds a job for good if a node has failed to launch it.
             return had_begun or "requeued held" in row.reason.replace("_", " ")
-        return (self.folder.path / RESTARTED).exists()
+        return os.path.exists(self.folder.path / RESTARTED)
 
     def _identify(self, id: str) -> None:
         self.id = id
@@ -168,6 +197,7 @@ class Job:
 
     def _note_stop(self, *, force: bool) -> None:
         self.is_stopped = True
+        self.hear_at = self._last_news = time.monotonic()
         patience = _OBEY_SECONDS if self.has_begun and not force else 0
         self.cancel_at = min(self.cancel_at, time.monotonic() + patience)
         if self.is_due:

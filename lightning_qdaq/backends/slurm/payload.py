@@ -8,13 +8,14 @@ import pickle
 import secrets
 import socket
 import sys
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 
-from lightning_qdaq import __version__
+from lightning_qdaq.backends.build import describe_build
 from lightning_qdaq.private import cpython
 from lightning_qdaq.runtime.messages import Assignment, Setup
 from lightning_qdaq.store.jobs import JobFolder, Ticket
+from lightning_qdaq.system.files import replacing
 
 # In the job's folder.
 PAYLOAD = "attempt.pickle"
@@ -35,20 +36,35 @@ _BOOTSTRAP = (
 )
 
 
-def prepare(
-    folder: JobFolder, root: Path, name: str, setup: Setup, assignment: Assignment
-) -> tuple[Ticket, list[str]]:
+@dataclass(frozen=True)
+class Payload:
+    """The attempt that a job is to run.
+
+    Attributes:
+        warning_signal: The signal that the user has asked SLURM to send before the time limit.
+    """
+
+    setup: Setup
+    assignment: Assignment
+    warning_signal: int | None
+
+
+def prepare(folder: JobFolder, root: Path, name: str, payload: Payload) -> tuple[Ticket, list[str]]:
     """Fill the job's folder. Return its ticket, and the end of its ``sbatch`` command."""
+    assignment = payload.assignment
     log = assignment.dir / f"slurm-{assignment.attempt}.log"
     name = f"{name}-{assignment.id}-{secrets.token_hex(4)}"
     host = socket.gethostname()
-    ticket = Ticket(name, assignment.id, str(root), str(log), os.getuid(), host, __version__)
+    ticket = Ticket(name, assignment.id, str(root), str(log), os.getuid(), host, describe_build())
     folder.discard()  # A launcher may have died here before.
     folder.path.mkdir(parents=True)
     log.write_bytes(b"")
-    (script := folder.path / "job.sh").write_text(_SCRIPT)
+    script = folder.path / "job.sh"
+    script.write_text(_SCRIPT)
     # The next launcher waits for whoever holds the guard, and a job is meant to outlive this one.
-    (folder.path / PAYLOAD).write_bytes(pickle.dumps((replace(setup, guard=None), assignment)))
+    payload = replace(payload, setup=replace(payload.setup, guard=None))
+    with replacing(folder.path / PAYLOAD, private=True) as draft:  # It may hold tokens.
+        draft.write_bytes(pickle.dumps(payload))
     folder.issue(ticket)
     options = [f"--job-name={name}", f"--output={_literal(log)}", "--open-mode=append"]
     python = [sys.executable, *cpython.interpreter_flags(), "-c", _BOOTSTRAP]
@@ -57,6 +73,6 @@ def prepare(
 
 
 def _literal(path: Path) -> str:
-    """To SLURM, ``%`` begins a pattern, unless the name has a backslash, which is an escape."""
+    """Escape a log's path. To SLURM, ``%`` begins a pattern, unless the name has a backslash."""
     text = str(path)
     return text.replace("\\", "\\\\") if "\\" in text else text.replace("%", "%%")

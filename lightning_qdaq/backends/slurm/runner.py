@@ -12,10 +12,10 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from lightning_qdaq.backends.base import Lane, Listener, Runner, Wish, deliver
-from lightning_qdaq.backends.slurm.endings import Ending
+from lightning_qdaq.backends.slurm.endings import EndCause, JobEnd
 from lightning_qdaq.backends.slurm.fleet import Fleet, unconfirmed
-from lightning_qdaq.backends.slurm.job import Job
-from lightning_qdaq.backends.slurm.payload import prepare
+from lightning_qdaq.backends.slurm.job import SlurmJob
+from lightning_qdaq.backends.slurm.payload import Payload, prepare
 from lightning_qdaq.backends.slurm.requests import Requests
 from lightning_qdaq.devices.slots import Slot
 from lightning_qdaq.errors import ArgumentError, QdaqError, warn
@@ -23,21 +23,26 @@ from lightning_qdaq.runtime.messages import Assignment, Setup
 from lightning_qdaq.store import paths
 from lightning_qdaq.store.events import Cause, Notice, Outcome, Report, Running
 from lightning_qdaq.store.folder import read_state
-from lightning_qdaq.store.jobs import JobFolder
+from lightning_qdaq.store.jobs import JobFolder, VerdictOrder
 from lightning_qdaq.store.journal import unwritable
 from lightning_qdaq.text import counted, printable
 
 _LINES = "\n"
-_MOST_BARREN = 2  # Time limits in a row with no progress. One may be the fault of a slow node.
+_MOST_TIMEOUTS_WITHOUT_PROGRESS = 2  # In a row. One may be the fault of a slow node.
 _CANCEL_SECONDS = 20.0
 _EXIT_SECONDS = 3.0  # A job that has told its outcome is out of the queue a moment later.
 
 
 @dataclass(eq=False)
-class _Attempt:
-    """``reports`` is how long the trial's history has become, and ``saved`` is as of its start."""
+class _Submission:
+    """An attempt and its job.
 
-    job: Job
+    Attributes:
+        saved: The trial's checkpoints at its start.
+        reports: How long the trial's history has become.
+    """
+
+    job: SlurmJob
     assignment: Assignment
     saved: set[tuple[Path, int]]
     reports: int = 0
@@ -49,11 +54,11 @@ class SlurmRunner(Runner):
         self._setup, self._requests, self._out = setup, requests, out
         self._numbers = itertools.count()
         self._lanes = [Lane(next(self._numbers), slot.devices) for slot in slots]
-        self._attempts: dict[int, _Attempt] = {}
+        self._attempts: dict[int, _Submission] = {}
         self._fleet = Fleet(out)
-        self._recorded: set[Job] = set()  # The journal has their end, or no use for it.
+        self._recorded: set[SlurmJob] = set()  # The journal has their end, or no use for it.
         self._furthest: dict[str, int] = {}
-        self._barren: Counter[str] = Counter()
+        self._timeouts_without_progress: Counter[str] = Counter()
         self._unfit_nodes: set[str] = set()
         self._has_run = False
         self._fault: QdaqError | None = None
@@ -72,7 +77,7 @@ class SlurmRunner(Runner):
         known = (job for job in self._fleet.jobs if job.folder.path == folder.path)
         job = next(known, None) or self._new_job(folder, assignment)
         self._recorded.discard(job)
-        self._attempts[lane.index] = _Attempt(job, assignment, _saved(assignment.dir))
+        self._attempts[lane.index] = _Submission(job, assignment, _saved(assignment.dir))
         furthest = self._furthest.get(assignment.id, 0)
         self._furthest[assignment.id] = max(furthest, len(assignment.marks))
 
@@ -87,7 +92,8 @@ class SlurmRunner(Runner):
             self._fleet.step()
         except OSError as error:
             raise QdaqError(f"Cannot talk to SLURM: {error}. The jobs go on.") from error
-        if (refusal := self._fleet.refusal) and not self._fault:
+        refusal = self._fleet.refusal
+        if refusal and not self._fault:
             self._fault = ArgumentError(f"sbatch refused a job:\n{printable(refusal, keep=_LINES)}")
         lanes = len(self._attempts)
         for lane, attempt in list(self._attempts.items()):
@@ -97,7 +103,7 @@ class SlurmRunner(Runner):
             time.sleep(timeout)
 
     def rest(self) -> None:
-        """A job holds its GPUs only while it runs."""
+        """Do nothing: a job holds its GPUs only while it runs."""
 
     def stop(self, lane: int, *, force: bool) -> None:
         if not self._is_hung_up:
@@ -115,10 +121,12 @@ class SlurmRunner(Runner):
             for jobs, seconds in ((stopped, _CANCEL_SECONDS), (leaving, _EXIT_SECONDS)):
                 fleet.wait_until_gone(jobs, seconds)
             self._discard_gone()
-            if left := [job for job in stopped if not (job.is_gone or job.said)]:
+            left = [job for job in stopped if not (job.is_gone or job.said)]
+            if left:
                 warn(unconfirmed(left, fleet.silence))
             taken = [attempt.job for attempt in self._attempts.values()]
-            if others := [j for j in fleet.jobs if not (j.ending or j.is_stopped or j in taken)]:
+            others = [j for j in fleet.jobs if not (j.ending or j.is_stopped or j in taken)]
+            if others:
                 warn(
                     f"{counted(len(others), 'job')} of an earlier call had no part in this one, "
                     f"and will go on. `qdaq stop --now` ends the jobs of {self._out}."
@@ -130,12 +138,14 @@ class SlurmRunner(Runner):
         return [f"queued in SLURM ({why}): {counted(n, 'job')}" for why, n in reasons.items()]
 
     def use(self, devices: object) -> list[Slot]:
-        if isinstance(slots := self._requests.slots(devices), str):
+        slots = self._requests.slots(devices)
+        if isinstance(slots, str):
             raise ArgumentError("Say how many jobs: 0,1,2 is three at a time, of one GPU each.")
         others = sorted(self._lanes, key=lambda lane: lane.index not in self._attempts)
         self._lanes = []
         for slot in slots:
-            if known := next((lane for lane in others if lane.slot == slot.devices), None):
+            known = next((lane for lane in others if lane.slot == slot.devices), None)
+            if known:
                 others.remove(known)
             self._lanes.append(known or Lane(next(self._numbers), slot.devices))
         return slots
@@ -152,7 +162,7 @@ class SlurmRunner(Runner):
         return self._signal == signal.SIGHUP
 
     def _end_needless_jobs(self) -> None:
-        """Those whose attempt the journal has closed, or whose trial has started afresh."""
+        """End the jobs whose attempt the journal has closed, or whose trial has started afresh."""
         awaited = {
             JobFolder.of(self._out, record.trial.dir, len(record.attempts)).path
             for record in read_state(self._out).records.values()
@@ -163,21 +173,24 @@ class SlurmRunner(Runner):
                 job.stop(force=True)
                 self._recorded.add(job)
 
-    def _new_job(self, folder: JobFolder, assignment: Assignment) -> Job:
+    def _new_job(self, folder: JobFolder, assignment: Assignment) -> SlurmJob:
+        payload = Payload(self._setup, assignment, self._requests.warning_signal)
         try:
-            ticket, rest = prepare(folder, self._out, self._requests.name, self._setup, assignment)
+            ticket, rest = prepare(folder, self._out, self._requests.name, payload)
         except OSError as error:
             raise unwritable(folder.path, error) from error
         threads = self._setup.rules.threads
         options = self._requests.arguments(assignment.slot, threads, self._unfit_nodes)
-        self._fleet.jobs.append(job := Job(folder, ticket, ["sbatch", *options, *rest]))
+        job = SlurmJob(folder, ticket, ["sbatch", *options, *rest])
+        self._fleet.jobs.append(job)
         return job
 
-    def _pass_on(self, lane: int, attempt: _Attempt, listener: Listener) -> None:
+    def _pass_on(self, lane: int, attempt: _Submission, listener: Listener) -> None:
         job = attempt.job
         while self._fleet.notices:
             listener.on_progress(lane, Notice(printable(self._fleet.notices.pop(0), keep=_LINES)))
-        if (place := job.place) and place != attempt.place:
+        place = job.place
+        if place and place != attempt.place:
             listener.on_progress(lane, place)
             attempt.place = place
         progress, job.progress = job.progress, []
@@ -187,41 +200,48 @@ class SlurmRunner(Runner):
                 message = replace(message, awaits_verdict=False) if job.said else message
             verdict = deliver(listener, lane, message)
             if verdict and (verdict.prune or number == progress[-1][0] or job.command):
-                job.folder.orders.write([{"report": number, "prune": verdict.prune}])
+                job.folder.orders.write([VerdictOrder(report=number, prune=verdict.prune)])
         self._has_run |= job.has_run
         if job.ending:
             del self._attempts[lane]
             listener.on_outcome(lane, self._judge(lane, attempt, job.ending, listener))
             self._recorded.add(job)
 
-    def _judge(self, lane: int, attempt: _Attempt, ending: Ending, listener: Listener) -> Outcome:
-        outcome, trial, row = ending.outcome, attempt.assignment.id, attempt.job.row
+    def _judge(
+        self, lane: int, attempt: _Submission, ending: JobEnd, listener: Listener
+    ) -> Outcome:
+        outcome, trial = ending.outcome, attempt.assignment.id
         if self._has_advanced(attempt):
-            del self._barren[trial]
-        elif ending.cause == "time limit":
-            self._barren[trial] += 1
-        if self._barren[trial] >= _MOST_BARREN:
-            del self._barren[trial]
+            del self._timeouts_without_progress[trial]
+        elif ending.cause is EndCause.TIME_LIMIT:
+            self._timeouts_without_progress[trial] += 1
+        if self._timeouts_without_progress[trial] >= _MOST_TIMEOUTS_WITHOUT_PROGRESS:
+            del self._timeouts_without_progress[trial]
             error = (
-                f"The trial made no progress in {_MOST_BARREN} jobs in a row. {outcome.error} "
-                "Raise slurm['time'], or save checkpoints more often and resume from them."
+                f"The trial made no progress in {_MOST_TIMEOUTS_WITHOUT_PROGRESS} jobs in a row. "
+                f"{outcome.error} Raise slurm['time'], or save checkpoints more often and resume "
+                "from them."
             )
             listener.on_progress(lane, Cause("hopeless", error))
             return Outcome("failed", error=error)
-        if ending.cause == "unfit node":
-            # It is the node's fault if a job on another one has got further.
-            begun = any(other.job.has_begun for other in self._attempts.values())
-            if not ((self._has_run or (begun and not attempt.job.has_begun)) and row and row.node):
-                self._fault = self._fault or QdaqError(outcome.error)
-                for other in self._attempts.values():
-                    if not other.job.has_begun:
-                        other.job.stop(force=False)
-                return Outcome("interrupted")
-            self._unfit_nodes.add(row.node)
-            return replace(outcome, error=f"Later jobs avoid {row.node}. {outcome.error}")
+        if ending.cause is EndCause.UNFIT_NODE:
+            return self._avoid_node(attempt.job, outcome)
         return outcome
 
-    def _has_advanced(self, attempt: _Attempt) -> bool:
+    def _avoid_node(self, job: SlurmJob, outcome: Outcome) -> Outcome:
+        """Go on without a node that could not start a trial, or end the sweep if none can."""
+        has_another_begun = any(other.job.has_begun for other in self._attempts.values())
+        has_another_got_further = self._has_run or (has_another_begun and not job.has_begun)
+        if has_another_got_further and job.row and job.row.node:
+            self._unfit_nodes.add(job.row.node)
+            return replace(outcome, error=f"Later jobs avoid {job.row.node}. {outcome.error}")
+        self._fault = self._fault or QdaqError(outcome.error)
+        for other in self._attempts.values():
+            if not other.job.has_begun:
+                other.job.stop(force=False)
+        return Outcome("interrupted")
+
+    def _has_advanced(self, attempt: _Submission) -> bool:
         trial, saved = attempt.assignment.id, _saved(attempt.assignment.dir)
         furthest = self._furthest[trial]
         self._furthest[trial] = max(furthest, attempt.reports)
@@ -237,7 +257,7 @@ class SlurmRunner(Runner):
 
 
 def _saved(trial_folder: Path) -> set[tuple[Path, int]]:
-    """Each checkpoint, with its time of change."""
+    """Return each checkpoint, with its time of change."""
     with suppress(OSError):
         return {(path, path.lstat().st_mtime_ns) for path in paths.checkpoints(trial_folder)}
     return set()

@@ -15,9 +15,9 @@ def submit(fn=HELD, ns=(0,), *, python=None, **options):
     """Start a sweep over ``n`` with a job for each trial. It polls often, to be quick."""
 
     def main():
-        from lightning_qdaq.backends.slurm import fleet
+        from lightning_qdaq.backends.slurm import polling
 
-        fleet.LONGEST_PAUSE = 1
+        polling.LONGEST_PAUSE = 1
         sys.executable = str(python or sys.executable)
         defaults = {"backend": "slurm", "devices": ["cpu"] * len(ns), "out": "out"}
         return run_sweep(fn, {"n": list(ns)}, **defaults | options)

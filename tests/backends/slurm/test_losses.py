@@ -73,6 +73,21 @@ def test_a_job_that_is_cancelled_killed_or_out_of_memory_is_named_as_such(slurm)
     assert "more memory than it had asked for" in results[2].error
 
 
+def test_a_signal_that_the_user_asked_for_reaches_the_program(slurm):
+    script = (
+        "trap 'echo loss=2; exit {n}' USR1; echo {attempt} >>runs-{n}; "
+        "[ {attempt} = 2 ] || while :; do sleep 0.1; done; echo loss=1"
+    )
+    call = submit(shell(script), [0, 1], slurm={"signal": "USR1@120"})
+    started(0, 1)
+    wait_until(lambda: all(trial["pid"] for trial in status()))
+    slurm.run("scancel", "--batch", "--signal=USR1", job_of(0), job_of(1))  # As the warning comes.
+    ended, resumed = call.result()
+    assert (ended.history, ended.attempts) == ([{"loss": 2}], 1)
+    assert "warned it of the time limit" in ended.warnings[0]
+    assert (resumed.status, resumed.attempts) == ("completed", 2)
+
+
 def test_a_refusal_is_shown_once_in_sbatchs_words(slurm):
     with pytest.raises(ArgumentError, match="invalid partition specified: nope") as raised:
         submit(ns=range(3), slurm={"partition": "nope"}).result()

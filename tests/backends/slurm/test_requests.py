@@ -8,8 +8,8 @@ from pathlib import Path
 import pytest
 
 from lightning_qdaq import ArgumentError, run_sweep
-from lightning_qdaq.backends.slurm.commands import Node, count_gpus, job_id
-from lightning_qdaq.backends.slurm.requests import Requests, cluster_slots
+from lightning_qdaq.backends.slurm.commands import NodeSize, count_gpus, job_id
+from lightning_qdaq.backends.slurm.requests import Requests, cluster_slots, refuse_sexagesimal
 from tests.backends.programs import HELD, becomes, finish, qdaq, shell, started
 from tests.backends.slurm.jobs import job_of, status, submit
 from tests.processes import PATIENCE, wait_until
@@ -29,6 +29,7 @@ from tests.processes import PATIENCE, wait_until
         ({"slurm": {"mem-per-cpu": 1, "mem_per_cpu": 2}}, "twice"),
         ({"slurm": {"cpus-per-task": "many"}}, "whole number"),
         ({"slurm": {"gres": "gpu:a100:2"}, "devices": [0]}, "2 GPUs in each job"),
+        ({"slurm": {"signal": "KILL@60"}}, "a signal that can be caught"),
         ({"devices": [1, 3]}, "SLURM picks them"),
         ({"trials_per_device": 2}, "must be 1"),
         ({"backend": "local", "slurm": {"time": 5}}, "needs backend='slurm'"),
@@ -50,20 +51,28 @@ def test_what_cannot_work_is_refused_before_anything_is_written(options, words):
         ({"gres": "tmp:9", "cpus_per_task": 8}, [0], "--gres=tmp:9,gpu:1 --cpus-per-task=8"),
         ({"--gpus": "a100:1", "cpus-per-gpu": 4}, [0], "--gpus=a100:1 --cpus-per-gpu=4"),
         ({"exclude": ["a", "b"]}, ["cpu"], "--exclude=a,b --cpus-per-task=3"),
+        ({"signal": "SIGUSR1@120"}, ["cpu"], "--signal=B:10@120 --cpus-per-task=3"),
+        ({"signal": "R:12"}, ["cpu"], "--signal=RB:12 --cpus-per-task=3"),
     ],
 )
 def test_a_slot_and_the_options_become_arguments(options, slot, expected):
     arguments = Requests(options).arguments(slot, threads=3, avoid=())
-    assert arguments == ["--nodes=1", "--ntasks=1", *expected.split()]
+    assert arguments == ["--nodes=1", "--ntasks=1", "--export=ALL", *expected.split()]
+
+
+def test_a_number_that_yaml_may_have_made_of_a_time_is_refused():
+    refuse_sexagesimal({"time": "4:00:00", "time_min": 240, "mem": 14400})
+    with pytest.raises(ArgumentError, match=r'14400.*"4:00:00", or "240:00:00"'):
+        refuse_sexagesimal({"time": 14400})
 
 
 def test_auto_fills_a_small_partition_and_is_modest_on_a_large_one():
     def slots(*arguments):
         return [slot.devices for slot in cluster_slots(*arguments)]
 
-    assert slots("auto", [Node(8, 3), Node(8, 2)], 1, 2) == [[0, 1], [2, 3]]
-    assert slots("auto", [Node(8, 0)], 4, None) == [["cpu"], ["cpu"]]
-    assert len(slots("auto", [Node(64, 8)] * 100, 1, None)) == 16
+    assert slots("auto", [NodeSize(8, 3), NodeSize(8, 2)], 1, 2) == [[0, 1], [2, 3]]
+    assert slots("auto", [NodeSize(8, 0)], 4, None) == [["cpu"], ["cpu"]]
+    assert len(slots("auto", [NodeSize(64, 8)] * 100, 1, None)) == 16
 
 
 def test_slurms_own_notations_are_read():
@@ -74,7 +83,9 @@ def test_slurms_own_notations_are_read():
 
 def test_a_job_gets_its_slots_gpus_and_nothing_of_a_job_around_the_launcher(slurm):
     os.environ.update(SLURM_MEM_PER_NODE="7", SQUEUE_PARTITION="urgent", CUDA_VISIBLE_DEVICES="9")
+    os.environ.update(SBATCH_EXPORT="NONE", MINE="kept")
     script = (
+        '[ "$MINE" = kept ] || exit 1; '
         'echo "$WORLD_SIZE $CUDA_VISIBLE_DEVICES $OMP_NUM_THREADS $SLURM_MEM_PER_NODE" >{n}-$RANK; '
         "echo loss=1; echo 1 >runs-{n}; until [ -e go ]; do sleep 0.1; done"
     )
