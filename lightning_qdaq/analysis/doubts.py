@@ -31,8 +31,8 @@ def require_winner(trials: Sequence[TrialResult], objective: Objective) -> None:
         raise QdaqError(printable(f"There is no winner. {' '.join(_no_score(done))}".rstrip()))
 
 
-def find_doubts(trials: Sequence[TrialResult], rows: Sequence[Row], design: Design) -> list[str]:
-    """Return the warnings about one ranking."""
+def trial_doubts(trials: Sequence[TrialResult], design: Design) -> list[str]:
+    """Return the warnings about the trials themselves, however they are grouped."""
     everyone = [*trials, *design.confirming]
     own = list(_of_trials(everyone))
     # A trial that saw its seed replaced has said so, and knows the cause.
@@ -43,6 +43,13 @@ def find_doubts(trials: Sequence[TrialResult], rows: Sequence[Row], design: Desi
         *own,
         *_stale(everyone),
         *_identical_seeds([t for t in trials if t.config_id not in explained], design),
+    ]
+    return [printable(text) for text in dict.fromkeys(texts)]
+
+
+def ranking_doubts(rows: Sequence[Row], design: Design) -> list[str]:
+    """Return the warnings about one group's ranking."""
+    texts = [
         *_fewer_seeds(rows),
         *_dropped_but_ahead(rows),
         *_lacking_values(rows),
@@ -188,7 +195,7 @@ def _unconfirmed(rows: Sequence[Row], design: Design) -> Iterator[str]:
             f"The first row, {row_names(rows)[0]}, is not the one that was confirmed. "
             "Run the sweep again with confirm to try it on new seeds."
         )
-    elif confirmed and design.baseline and design.baseline not in confirmed:
+    elif confirmed and not design.baselines <= confirmed:
         yield (
             "The baseline did not run on the new seeds, so the confirmation does not compare with "
             "it. Run the sweep again with confirm and this baseline."

@@ -10,17 +10,15 @@ from lightning_qdaq.analysis.values import parameter_columns, varied
 from lightning_qdaq.outcomes import TrialResult
 from lightning_qdaq.text import printable
 
-_NAMED = 3
-
 
 def count_statuses(trials: Iterable[TrialResult]) -> str:
-    """``5 completed, 1 failed``."""
+    """Return a text such as ``5 completed, 1 failed``."""
     counts = Counter(trial.status for trial in trials)
     return ", ".join(f"{count:,} {status}" for status, count in sorted(counts.items()))
 
 
 def row_names(rows: Sequence[Row]) -> list[str]:
-    """The parameters that set each row apart, and the folder of its code if that does."""
+    """Return the parameters that set each row apart, and the folder of its code if that does."""
     columns = varied(parameter_columns([row.params for row in rows]))
 
     def name(index: int, row: Row) -> str:
@@ -32,11 +30,11 @@ def row_names(rows: Sequence[Row]) -> list[str]:
 
 
 def row_labels(rows: Sequence[Row]) -> list[str]:
-    """Each row's rank and name."""
+    """Return each row's rank and name."""
     return [f"{rank}. {name}" for rank, name in enumerate(row_names(rows), 1)]
 
 
-def some(names: Sequence[str], separator: str = "; ") -> str:
-    """The first few, and how many more there are."""
-    rest = f" and {len(names) - _NAMED:,} more" if len(names) > _NAMED else ""
-    return separator.join(names[:_NAMED]) + rest
+def some(names: Sequence[str], separator: str = "; ", *, most: int = 3) -> str:
+    """Return the first few names, and how many more there are."""
+    rest = f" and {len(names) - most:,} more" if len(names) > most else ""
+    return separator.join(names[:most]) + rest

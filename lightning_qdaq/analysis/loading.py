@@ -14,6 +14,7 @@ from typing import Any
 from lightning_qdaq import checks
 from lightning_qdaq.analysis.bound import Standard
 from lightning_qdaq.analysis.design import Design
+from lightning_qdaq.analysis.evaluations import with_evaluations
 from lightning_qdaq.analysis.merging import Part, merge
 from lightning_qdaq.analysis.readings import check_metric
 from lightning_qdaq.analysis.results import SweepResults
@@ -45,6 +46,7 @@ def load_results(
     monitor: str | None = None,
     mode: Mode | None = None,
     score: ScoreRule | None = None,
+    by: str | Sequence[str] | None = None,
 ) -> SweepResults:
     """Return the results of every trial in the sweep's folder ``out``, also while it runs.
 
@@ -56,7 +58,10 @@ def load_results(
         monitor: Rank by this metric, and not as the sweep did. Needs ``mode``.
         mode: ``"min"`` if a lower score is better, else ``"max"``.
         score: Which value is a trial's score, as for ``run_sweep``. By default the sweep's own.
+        by: The parameters whose values make the groups. By default the sweep's own; ``[]`` ranks
+            all trials together.
     """
+    groups = None if by is None else checks.parameter_names("by", by)
     for folder in (out, *others):
         if not isinstance(folder, str | os.PathLike):
             raise ArgumentError(
@@ -74,24 +79,31 @@ def load_results(
         return _results([], Objective(monitor, mode, score), roots[0], Design())
 
     objective = _common_objective(states, Objective(monitor, mode, score))
-    parts = [_part(state, dict.fromkeys(state.records), objective) for state in states]
+    parts = [_part(state, dict.fromkeys(state.records), objective, by=groups) for state in states]
     trials, design = merge(parts) if len(parts) > 1 else (parts[0].trials, parts[0].design)
     is_new = any(state.objective.monitor != objective.monitor for state in states)
     if objective.monitor and is_new and any(trial.status == "completed" for trial in trials):
         check_metric(objective.monitor, numeric_metrics(trials))
+    if groups and trials:
+        known = dict.fromkeys(name for trial in trials for name in trial.params)
+        checks.known_parameters("by", groups, known)
     return _results(trials, objective, roots[0], design)
 
 
 def results_of(
-    state: SweepState, trials: Mapping[str, dict[str, Any] | None], out: Path | None
+    state: SweepState,
+    trials: Mapping[str, dict[str, Any] | None],
+    out: Path | None,
+    *,
+    by: Sequence[str] | None = None,
 ) -> SweepResults:
     """Return the results of ``trials``: ids, each with the caller's own parameters or ``None``.
 
-    ``out`` is ``None`` if the folder is about to be deleted.
+    ``out`` is ``None`` if the folder is about to be deleted. ``by`` is by default the sweep's.
     """
     if not state.calls:
         return _results([], Objective(), out, Design())
-    part = _part(state, trials, state.objective, with_paths=out is not None)
+    part = _part(state, trials, state.objective, by=by, with_paths=out is not None)
     return _results(part.trials, state.objective, out, part.design)
 
 
@@ -101,6 +113,7 @@ def _results(
     if any(DoubtKind.UNCLEAR_SCORE in trial.doubts for trial in trials):
         # The answer decides what every trial's score is, so until then none may rank.
         trials = [replace(trial, score=None, last_score=None) for trial in trials]
+    trials, design = with_evaluations(trials, design)
     return SweepResults(
         trials,
         monitor=objective.monitor,
@@ -136,10 +149,15 @@ def _part(
     wanted: Mapping[str, dict[str, Any] | None],
     objective: Objective,
     *,
+    by: Sequence[str] | None,
     with_paths: bool = True,
 ) -> Part:
+    """Return the trials ``wanted`` with their design, at a cost that no other trial adds to."""
     call = state.calls[-1]
-    dropped = {config: reason for config, reason in state.dropped.items() if reason}
+    by = call.by if by is None else by
+    definitions = [state.records[key].trial for key in wanted]
+    encoded = {definition.config: definition.params for definition in definitions}
+    dropped = {config: state.dropped[config] for config in encoded if state.dropped.get(config)}
     trials: list[TrialResult] = []
     confirming: list[TrialResult] = []
     for key, params in wanted.items():
@@ -154,13 +172,20 @@ def _part(
     warnings = [text for index in (*makers, -1) for text in state.calls[index].warnings]
     if call.objective.has_direction and objective != call.objective:
         warnings += _ranked_anew(state, trials, objective, drops=bool(dropped))
+    if not set(by) <= set(call.by):
+        warnings += _grouped_anew(state, trials, by, drops=bool(dropped))
+    ran_ahead: frozenset[str] = frozenset()
+    if objective == call.objective and set(by) == set(call.by):
+        ran_ahead = frozenset(key for key in wanted if key in state.ran_ahead)
     design = Design(
-        baseline=(None, call.baseline) if call.baseline else None,
-        over=tuple(call.over),
+        baselines=frozenset((None, config) for config in call.baselines if config in encoded),
+        over=tuple(name for name in call.over if name not in by),
+        by=tuple(by),
         dropped={(None, config): reason for config, reason in dropped.items()},
         standard=_standard(state, objective),
-        ran_ahead=frozenset(state.ran_ahead if objective == call.objective else ()),
-        encoded={record.trial.config: record.trial.params for record in state.records.values()},
+        ran_ahead=ran_ahead,
+        encoded=encoded,
+        roots=(state.root,) if with_paths else (),
         warnings=(*state.damage, *warnings),
         confirming=tuple(confirming),
     )
@@ -193,4 +218,17 @@ def _ranked_anew(
         yield (
             f"Rows in {state.root.name} were dropped or pruned for {before}, so they cannot "
             "lead here either. To compare them all, run the sweep again without race and prune."
+        )
+
+
+def _grouped_anew(
+    state: SweepState, trials: Sequence[TrialResult], by: Sequence[str], *, drops: bool
+) -> Iterator[str]:
+    was_pruned = any(trial.status == "pruned" for trial in trials)
+    # A search and a limit also spend their trials where the scores of all groups together point.
+    if drops or was_pruned or state.proposals or state.calls[-1].is_sequential:
+        yield (
+            f"The race or search in {state.root.name} was not grouped by {', '.join(by)}: it "
+            "dropped, pruned or chose rows by the scores of other groups, so the groups were not "
+            f"tuned alike. Run the sweep again with by={list(by)!r}, which adds what is missing."
         )

@@ -44,9 +44,17 @@ def merge(parts: Sequence[Part]) -> tuple[list[TrialResult], Design]:
     seeds = Counter(
         (code, trial.config_id) for (code, _), trial in ranked.items() if trial.attempts
     )
-    baselines = ((versions.of_part(p), p.design.baseline[1]) for p in parts if p.design.baseline)
+    by = tuple(dict.fromkeys(name for part in parts for name in part.design.by))
+    baselines = [
+        {(versions.of_part(part), config) for _, config in part.design.baselines}
+        for part in parts
+        if part.design.baselines
+    ]
     design = Design(
-        baseline=next(baselines, None),
+        # One contest has one baseline. In a study, each folder may hold other groups.
+        baselines=frozenset().union(*(baselines if by else baselines[:1])),
+        by=by,
+        roots=tuple(root for part in parts for root in part.design.roots),
         over=tuple(dict.fromkeys(name for part in parts for name in part.design.over)),
         dropped={
             config: reason

@@ -232,7 +232,7 @@ def _row(code: str | None, trials: list[TrialResult], design: Design, folds: _Fo
         mixed=any(trial.stale for trial in trials),
         trials=tuple(trials),
         dropped=reasons[0] if reasons else None,
-        baseline=design.baseline in configs,
+        baseline=not design.baselines.isdisjoint(configs),
         code=code,
         score=score,
         seeds=tuple(replicates),
@@ -256,7 +256,7 @@ class _Folds:
         if not design.over:
             return
         for config, trial in {trial.config_id: trial for trial in trials}.items():
-            encoded = design.encoded.get(config) or {k: repr(v) for k, v in trial.params.items()}
+            encoded = design.stored_params(trial)
             names = self._names(trial)
             self._rows[config] = row_key(encoded, design.over) + repr(names)
             self._folds[config] = part_key(encoded, design.over)

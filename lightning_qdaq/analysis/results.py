@@ -3,35 +3,48 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, overload
 
 from lightning_qdaq import checks
-from lightning_qdaq.analysis.bound import Standard
-from lightning_qdaq.analysis.comparison import Comparison, choose_pair, describe_confirmation
-from lightning_qdaq.analysis.curves import curve_metrics, learning_curves
+from lightning_qdaq.analysis.comparison import Comparison, choose_pair
 from lightning_qdaq.analysis.design import Design
-from lightning_qdaq.analysis.display.ranking_table import Ranking
-from lightning_qdaq.analysis.doubts import find_doubts, require_winner
-from lightning_qdaq.analysis.labels import count_statuses
-from lightning_qdaq.analysis.ranking import Row, best_trial, rank, showing
-from lightning_qdaq.analysis.readings import At, check_metric, ranking_notes, readings, score_name
-from lightning_qdaq.analysis.records import csv_text, data_frame, trial_columns, write_file
-from lightning_qdaq.analysis.summary import Summary
-from lightning_qdaq.analysis.timing import TimeReport, measure_time
+from lightning_qdaq.analysis.display.curves import curve_metrics, curve_panels
+from lightning_qdaq.analysis.display.paper_table import PaperTable, make_paper_table
+from lightning_qdaq.analysis.display.records import (
+    csv_text,
+    data_frame,
+    params_json,
+    row_json,
+    trial_columns,
+    trial_json,
+    verdict_json,
+    write_file,
+)
+from lightning_qdaq.analysis.display.summary import Summary, summarize
+from lightning_qdaq.analysis.display.timing import TimeReport, measure_time
+from lightning_qdaq.analysis.doubts import require_winner
+from lightning_qdaq.analysis.evaluations import unevaluated, with_evaluations
+from lightning_qdaq.analysis.groups import Group, Study
+from lightning_qdaq.analysis.labels import count_statuses, some
+from lightning_qdaq.analysis.ranking import Row, best_trial, rank
+from lightning_qdaq.analysis.readings import At, check_metric, readings
 from lightning_qdaq.analysis.verdict import Verdict
-from lightning_qdaq.errors import ArgumentError, QdaqError
+from lightning_qdaq.errors import ArgumentError, QdaqError, SweepError
 from lightning_qdaq.objective import Objective, ScoreRule
 from lightning_qdaq.outcomes import Mode, TrialResult
 from lightning_qdaq.text import printable
+from lightning_qdaq.trial import Trial
 
 if TYPE_CHECKING:
     import pandas
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
+
+Names = str | Sequence[str]
 
 
 class SweepResults(Sequence[TrialResult]):
@@ -41,6 +54,7 @@ class SweepResults(Sequence[TrialResult]):
         monitor: The metric that ranks trials, if there is one.
         mode: ``"min"`` if a lower score is better, ``"max"`` if a higher one is, or ``None``.
         objective: The two, together with the sweep's ``score``.
+        by: The parameters whose values make the groups; none if the sweep is one contest.
         out: The sweep's folder, or ``None`` for jobs that were started without one.
 
     Example:
@@ -71,7 +85,9 @@ class SweepResults(Sequence[TrialResult]):
         self.monitor = monitor
         self.mode = mode
         self.objective = Objective(monitor, mode, score)
+        self.by = self._design.by
         self.out = out
+        self._study = Study(self._trials, self._design, self.objective)
 
     def __len__(self) -> int:
         return len(self._trials)
@@ -91,14 +107,52 @@ class SweepResults(Sequence[TrialResult]):
         where = "" if self.out is None else f" in {str(self.out)!r}"
         return f"<SweepResults{where}: {count_statuses(self) or 'no trials'}>"
 
+    # Parts of the results
+
+    def where(self, params: Mapping[str, Any] | None = None, /, **more: Any) -> SweepResults:
+        """Return the results of the trials that have these parameters, with their confirmation.
+
+        A class or a function may be given by its name. An unknown name or value is an error.
+        """
+        if not isinstance(params, Mapping | None):
+            raise ArgumentError(
+                f"where takes parameters, as in where(lr=0.1) or where({{'lr': 0.1}}), not "
+                f"{params!r}."
+            )
+        part = self._study.where({**(params or {}), **more})
+        return self._with(part.trials, part.design)
+
+    @property
+    def groups(self) -> list[SweepResults]:
+        """The results of each group, in the order of the grid. Without ``by`` there is one."""
+        if len(self._study.groups) == 1:
+            return [self]
+        return [self._with(group.trials, group.design) for group in self._study.groups]
+
+    @property
+    def group_params(self) -> dict[str, Any]:
+        """The values of ``by``, for results that are one group."""
+        return dict(self._only_group("group_params").params)
+
+    @cached_property
+    def confirmation(self) -> SweepResults:
+        """The trials that ``confirm`` ran on new seeds; none without it. They rank nothing."""
+        order = [config for g in self._study.groups for config in g.confirmation.design.confirmed]
+        return self._with(self._design.confirming, self._design.of_confirmation(order))
+
+    @property
+    def failed(self) -> list[TrialResult]:
+        """The trials whose status is ``"failed"`` or ``"timeout"``."""
+        return [trial for trial in self._trials if trial.has_failed]
+
+    # Who won
+
     def summary(
-        self,
-        metric: str | Sequence[str] | None = None,
-        *,
-        at: At = "last",
-        over: str | Sequence[str] | None = None,
+        self, metric: Names | None = None, *, at: At = "last", over: Names | None = None
     ) -> Summary:
         """Return a row per configuration, best mean score first, that prints as a table.
+
+        Under ``by`` the rows come group by group.
 
         Args:
             metric: One or several to show instead of the score. The order stays, so that a test
@@ -109,23 +163,51 @@ class SweepResults(Sequence[TrialResult]):
                 them. By default the sweep's own; ``[]`` gives each value its row.
         """
         checks.one_of("at", at, ("last", "best"))
-        design = self._design if over is None else replace(self._design, over=self._over(over))
-        shown, remarks = readings(self._trials, self.monitor, metric, at)
-        rows = rank(self._trials, self.mode, design)
-        notes = ranking_notes(self._trials, rows, self.objective, design)
-        if design.over:
-            notes.append(f"A seed's value is its mean over {', '.join(design.over)}.")
-        doubts = find_doubts(self._trials, rows, design)
-        return Summary(
-            Ranking(
-                tuple(showing(rows, shown)),
-                range(1, len(rows) + 1),
-                tuple(shown),
-                (*notes, *remarks),
-                tuple(doubts),
-                self._confirmed(),
-            )
-        )
+        study = self._study
+        if over is not None:
+            study = study.averaged_over(study.parameter_names("over", over))
+        return summarize(study, metric, at, [*study.doubts, *self._unevaluated])
+
+    @property
+    def verdict(self) -> Verdict:
+        """How sure it is that the first row is the best. It prints as one sentence."""
+        self.objective.require_direction("verdict")
+        return self._only_group("verdict").verdict
+
+    @property
+    def verdict_lines(self) -> list[str]:
+        """Each group's verdict as a sentence, after the group's name. Empty if nothing ranks."""
+        return self._study.verdict_lines
+
+    @property
+    def winners(self) -> list[Row]:
+        """The first row of each group. A group without any finite score has none."""
+        self.objective.require_direction("winners")
+        require_winner(self._trials, self.objective)
+        return [row for row in summarize(self._study, None, "last", ()) if row.leads]
+
+    @property
+    def best_params(self) -> dict[str, Any]:
+        """The parameters of the best configuration."""
+        return dict(self._best_row("best_params").params)
+
+    @property
+    def best(self) -> TrialResult:
+        """The best trial of the best configuration."""
+        return best_trial(self._best_row("best"), self.objective.require_direction("best"))
+
+    @property
+    def baseline(self) -> Row | None:
+        """The row of the sweep's baseline, if it has one."""
+        rows = [row for row in summarize(self._study, None, "last", ()) if row.baseline]
+        if len(rows) > 1:
+            self._only_group("baseline")
+        return rows[0] if rows else None
+
+    @property
+    def warnings(self) -> list[str]:
+        """All that casts doubt on the results. Each names the trials and the remedy."""
+        return [*self._study.doubts, *self._unevaluated]
 
     def compare(
         self,
@@ -142,7 +224,7 @@ class SweepResults(Sequence[TrialResult]):
 
         Args:
             a: A row of ``summary()``, or parameters, which stand for the best row that has them. By
-                default the sweep's winner.
+                default the sweep's winner. With several groups, both sides must be given.
             b: Likewise. By default the baseline, or else the runner-up.
             metric: By default the score.
             at: As in ``summary``.
@@ -153,51 +235,114 @@ class SweepResults(Sequence[TrialResult]):
         if metric is not None:
             checks.metric_name("metric", metric)
         if a is None or b is None:
+            self._only_group("default pair to compare")
             require_winner(self._trials, self.objective)
         design = self._design
         # A row of summary(over=...) is measured against one that is a mean over the same.
-        if given := next((row for row in (a, b) if isinstance(row, Row)), None):
-            design = replace(design, over=given.over)
+        given_rows = [side for side in (a, b) if isinstance(side, Row)]
+        if given_rows:
+            design = replace(design, over=given_rows[0].over)
         pair = choose_pair(rank(self._trials, self.mode, design), design, a, b)
-        trials = [*self._trials, *(trial for row in (pair.a, pair.b) for trial in row.trials)]
+        trials = [*self._trials, *pair.a.trials, *pair.b.trials]
         ((name, read),) = readings(trials, self.monitor, metric, at)[0].items()
         return Comparison.of(pair, name, read, paired=paired)
 
-    @property
-    def verdict(self) -> Verdict:
-        """How sure it is that the first row is the best. It prints as one sentence."""
-        self.objective.require_direction("verdict")
-        return Verdict.of(self._rows(), score_name(self._trials, self.monitor))
+    # For the paper
 
-    @property
-    def warnings(self) -> list[str]:
-        """All that casts doubt on the results. Each names the trials and the remedy."""
-        return find_doubts(self._trials, self._rows(), self._design)
+    def table(
+        self,
+        rows: Names,
+        columns: Names | None = None,
+        *,
+        metric: str | None = None,
+        mode: Mode | None = None,
+        at: At = "last",
+        mean_rank: bool = False,
+    ) -> PaperTable:
+        """Return the paper's table, which prints and exports as a summary does.
 
-    @cached_property
-    def confirmation(self) -> SweepResults:
-        """The trials that ``confirm`` ran on new seeds; none without it. They rank nothing."""
-        return self._with(self._design.confirming, self._confirming)
+        A cell is the configuration with the best *score* among those that fit it. It shows
+        ``metric``, from the configuration's confirming seeds if it has them.
 
-    @property
-    def baseline(self) -> Row | None:
-        """The row of the sweep's baseline, if it has one."""
-        return next((row for row in self.summary() if row.baseline), None)
+        Args:
+            rows: The parameter, or the parameters, whose values make the rows.
+            columns: Likewise. Without any, the table has one column.
+            metric: By default the score.
+            mode: The metric's direction, for bold and for ranks. It may be left out if the metric's
+                name and the monitor's differ only by ``val`` and ``test``.
+            at: As in ``summary``.
+            mean_rank: Add a column with each row's mean rank over the columns.
+        """
+        checks.one_of("at", at, ("last", "best"))
+        checks.flag("mean_rank", mean_rank)
+        if metric is not None:
+            checks.metric_name("metric", metric)
+        if mode is not None:
+            checks.one_of("mode", mode, ("min", "max"))
+        return make_paper_table(self._study, rows, columns, metric, mode, at, mean_rank=mean_rank)
 
-    @property
-    def best_params(self) -> dict[str, Any]:
-        """The parameters of the best configuration."""
-        return dict(self._best_row().params)
+    def plot(
+        self,
+        metric: str | None = None,
+        *,
+        ax: Axes | Iterable[Axes] | None = None,
+        by: Names | None = None,
+    ) -> Figure:
+        """Draw learning curves, each the mean over seeds in a band of one standard deviation.
 
-    @property
-    def best(self) -> TrialResult:
-        """The best trial of the best configuration."""
-        return best_trial(self._best_row(), self.objective.require_direction("best"))
+        A panel that holds one group shows all of its configurations, the best seven in colour. One
+        that holds several shows each group's winner. Colours are the same in all panels.
 
-    @property
-    def failed(self) -> list[TrialResult]:
-        """The trials whose status is ``"failed"`` or ``"timeout"``."""
-        return [trial for trial in self._trials if trial.has_failed]
+        Args:
+            metric: By default the monitor, else the first metric reported.
+            ax: Where to draw: one Matplotlib ``Axes`` for each panel. By default a new figure.
+            by: Draw a panel for each value of this parameter.
+        """
+        names = self._study.parameter_names("by", by)
+        known = curve_metrics(self._trials, self.monitor)
+        if metric is None and not known:
+            raise QdaqError(
+                "There are no curves to plot: no trial has reported a metric. "
+                "Call self.log() in the model, or trial.report()."
+            )
+        metric = known[0] if metric is None else metric
+        check_metric(metric, known)
+        from lightning_qdaq.analysis.display.plots import plot_curves
+
+        return plot_curves(curve_panels(self._study, metric, names), ax)
+
+    def evaluate(
+        self, fn: Callable[[Trial], object], *, name: str | None = None, **options: Any
+    ) -> SweepResults:
+        """Add metrics to the completed trials, from their checkpoints, and return the new results.
+
+        ``fn`` runs through the device queue for each trial that has a checkpoint, confirming ones
+        too, and finds the scored weights in ``trial.checkpoint``. What it reports or returns joins
+        the trial's metrics, in the folder too. Scores and rankings stay as they are. A second call
+        runs only what is missing, or whose checkpoint or code has changed.
+
+        Args:
+            fn: A function of the trial, or a ``Command``.
+            name: Tells evaluations apart; by default the function's name. It also names a number
+                that ``fn`` returns, and prefixes a metric whose name the trials have already.
+            **options: As in ``run_sweep``: ``devices``, ``trials_per_device``, ``timeout``,
+                ``stall``, ``retries``, ``on_failure``, ``on_change``, ``threads``,
+                ``min_free_fraction``, ``backend``, ``slurm`` and ``progress``.
+
+        Raises:
+            SweepError: Evaluations failed. Its ``results`` has the metrics of the others.
+        """
+        # The one place where results start work, and so import from the layer above them.
+        from lightning_qdaq.sweep.evaluation import run_evaluation
+
+        trials = [*self._trials, *self._design.confirming]
+        failures = run_evaluation(trials, self._design, fn, name, options)
+        results = self._with(*with_evaluations(self._trials, self._design))
+        if failures:
+            raise SweepError(failures, results)
+        return results
+
+    # Exports
 
     def time_report(self) -> TimeReport:
         """Return each device's busy share, and the phases of the trials that had a ``Timer``."""
@@ -217,36 +362,35 @@ class SweepResults(Sequence[TrialResult]):
         """
         return write_file(path, csv_text(trial_columns(self._trials)))
 
-    def plot(self, metric: str | None = None, *, ax: Axes | None = None) -> Figure:
-        """Draw each configuration's learning curve: the mean over seeds, in a band of one std.
-
-        ``metric`` is by default the monitor, else the first metric reported. The best seven
-        configurations have a colour and the others are grey. Returns the figure.
-        """
-        known = curve_metrics(self._trials, self.monitor)
-        if metric is None and not known:
-            raise QdaqError(
-                "There are no curves to plot: no trial has reported a metric. "
-                "Call self.log() in the model, or trial.report()."
-            )
-        metric = known[0] if metric is None else metric
-        check_metric(metric, known)
-        from lightning_qdaq.analysis.display.plots import plot_curves
-
-        return plot_curves(learning_curves(self.summary(), metric), ax)
+    def to_dict(self, metric: Names | None = None) -> dict[str, Any]:
+        """Return what ``qdaq status --json`` prints of the results. NaN becomes ``None``."""
+        is_judged = bool(self._study.verdict_lines)
+        groups = [
+            {
+                "params": params_json(group.params),
+                "verdict": verdict_json(group.verdict) if is_judged else None,
+            }
+            for group in self._study.groups
+        ]
+        return {
+            "verdict": groups[0]["verdict"] if len(groups) == 1 else None,
+            "by": list(self.by),
+            "groups": groups if self.by else [],
+            "trials": [trial_json(trial) for trial in self._trials],
+            "summary": [row_json(row) for row in self.summary(metric)],
+            "warnings": self.warnings,
+            "confirmation": self.confirmation.to_dict() if self.confirmation else None,
+        }
 
     def save_html(self, path: str | os.PathLike[str]) -> Path:
         """Write a report to ``path`` as one page that needs no other file, and return the path."""
-        from lightning_qdaq.analysis.display.page import render_page
+        from lightning_qdaq.analysis.report.page import render_page
 
-        return write_file(path, render_page(self))
+        return write_file(path, render_page(self._study, self.warnings, self.out))
 
-    @cached_property
-    def _confirming(self) -> Design:
-        design = self._design
-        order = [design.config(row.trials[0]) for row in self._rows()] if design.confirming else []
-        design = replace(design, dropped={}, standard=Standard(), ran_ahead=(), warnings=())
-        return replace(design, confirming=(), confirmed=tuple(order))
+    @property
+    def _unevaluated(self) -> list[str]:
+        return unevaluated([*self._trials, *self._design.confirming])
 
     def _with(self, trials: Sequence[TrialResult], design: Design) -> SweepResults:
         return SweepResults(
@@ -258,12 +402,22 @@ class SweepResults(Sequence[TrialResult]):
             score=self.objective.score,
         )
 
-    def _rows(self) -> list[Row]:
-        return rank(self._trials, self.mode, self._design)
+    def _only_group(self, what: str) -> Group:
+        groups = self._study.groups
+        if len(groups) == 1:
+            return groups[0]
+        raise ArgumentError(
+            printable(
+                f"These results have {len(groups):,} groups ({some([g.name for g in groups])}), "
+                f"and each has its own {what}. Pick one with where({groups[0].as_arguments}), or "
+                "see winners and table()."
+            )
+        )
 
-    def _best_row(self) -> Row:
+    def _best_row(self, what: str) -> Row:
+        group = self._only_group(what)
         require_winner(self._trials, self.objective)
-        for row in self._rows():
+        for row in group.rows:
             if row.n:
                 return row
         state = count_statuses(self) or "no trials"
@@ -272,19 +426,3 @@ class SweepResults(Sequence[TrialResult]):
         raise QdaqError(
             f"There is no best trial, because none has completed{whole} ({state}).{way_out}"
         )
-
-    def _over(self, over: str | Sequence[str]) -> tuple[str, ...]:
-        known = list(dict.fromkeys(name for trial in self._trials for name in trial.params))
-        names = tuple(over) if isinstance(over, list | tuple) else (over,)
-        for name in names:
-            if name not in known:
-                choice = printable(", ".join(known)) or "none"
-                raise ArgumentError(
-                    f"over names {name!r}, which is no parameter. Choose from: {choice}."
-                )
-        return tuple(dict.fromkeys(map(str, names)))
-
-    def _confirmed(self) -> Comparison | str | None:
-        fresh, design = self.confirmation, self._confirming
-        rows = rank(fresh, self.mode, design)
-        return describe_confirmation(rows, design, score_name(fresh, self.monitor))

@@ -8,6 +8,7 @@ import numbers
 from collections.abc import Iterable, Mapping, Sequence
 
 from lightning_qdaq.outcomes import TrialResult
+from lightning_qdaq.redaction import redact_values
 from lightning_qdaq.store.identity import Text
 from lightning_qdaq.text import printable, show_value
 
@@ -17,7 +18,7 @@ CLOCKS = ("epoch", "step")  # What says when a report was made, and is no result
 
 
 def as_number(value: object) -> float | None:
-    """``value`` as a float, or ``None`` if it is text, a container or the like."""
+    """Return ``value`` as a float, or ``None`` if it is text, a container or the like."""
     if type(value) is float:  # Histories are long, and the test for Real is slow.
         return value
     if not isinstance(value, numbers.Real):
@@ -29,7 +30,7 @@ def as_number(value: object) -> float | None:
 
 
 def drawable(value: object) -> float:
-    """``value`` as a float, or NaN if an axis could not hold it without overflowing."""
+    """Return ``value`` as a float, or NaN if an axis could not hold it without overflowing."""
     number = as_number(value)
     return number if number is not None and abs(number) < 1e150 else math.nan
 
@@ -39,7 +40,7 @@ def sample_std(values: Sequence[float], mean: float) -> float:
 
 
 def numeric_metrics(trials: Iterable[TrialResult]) -> list[str]:
-    """The metrics whose last value is a number in some trial, in the order first seen."""
+    """Return the metrics whose last value is a number in some trial, in the order first seen."""
     return list(
         dict.fromkeys(
             name
@@ -51,7 +52,7 @@ def numeric_metrics(trials: Iterable[TrialResult]) -> list[str]:
 
 
 def number_style(size: float, *, resolving: float = 0.0) -> str:
-    """The format for numbers of that size, in which a difference of ``resolving`` shows."""
+    """Return the format for numbers of that size, in which a difference of ``resolving`` shows."""
     if size == 0 or 1e-2 <= size < 1e2:
         decimals = 4
     elif 1e-4 <= size < 1e7:
@@ -64,7 +65,7 @@ def number_style(size: float, *, resolving: float = 0.0) -> str:
 
 
 def show_mean(mean: float, std: float = math.nan, digits: int | None = None) -> str:
-    """``0.8012 ± 0.0031``, with ``digits`` decimals or as many as the size calls for."""
+    """Return ``0.8012 ± 0.0031``, with ``digits`` decimals or as many as the size calls for."""
     size = max(abs(mean), std) if math.isfinite(std) else abs(mean)
     style = number_style(size) if digits is None else f".{digits}f"
     return f"{mean:{style}}" if math.isnan(std) else f"{mean:{style}} ± {std:{style}}"
@@ -83,13 +84,14 @@ def shorten(text: str, width: int = WIDEST_CELL) -> str:
 
 
 def parameter_columns(configs: Sequence[Mapping[str, object]]) -> dict[str, list[str]]:
-    """For each parameter, its text in each configuration. Different values never look alike."""
+    """Return each parameter's text in each configuration. Different values never look alike."""
+    configs = [redact_values(params) for params in configs]
     names = dict.fromkeys(name for params in configs for name in params)
     return {name: _column(name, configs) for name in names}
 
 
 def varied(columns: Mapping[str, list[str]]) -> dict[str, list[str]]:
-    """The columns that tell configurations apart; all of them if none does."""
+    """Return the columns that tell configurations apart; all of them if none does."""
     return {name: cells for name, cells in columns.items() if len(set(cells)) > 1} or dict(columns)
 
 

@@ -99,8 +99,31 @@ def _add_reading(add: _Add) -> None:
         command.add_argument(
             "--mode", type=str.lower, choices=("min", "max"), help="whether low or high is best"
         )
+        command.add_argument(
+            "--by", action="append", metavar="NAME", help="rank each value of this parameter apart"
+        )
     status.add_argument(
         "--metric", action="append", metavar="NAME", help="show this metric instead of the score"
+    )
+    status.add_argument(
+        "--table",
+        nargs="*",
+        metavar="NAME",
+        help="print only the paper's table: the parameter of its rows, and that of its columns "
+        "(default: those of by)",
+    )
+    status.add_argument(
+        "--format",
+        dest="table_format",
+        type=str.lower,
+        choices=("text", "markdown", "latex", "csv"),
+        help="of --table (default: text)",
+    )
+    status.add_argument(
+        "--metric-mode",
+        type=str.lower,
+        choices=("min", "max"),
+        help="for --table: whether a low or a high --metric is best",
     )
     _flag(status, "--json", "print all as JSON", dest="as_json")
     _flag(status, "--all", "do not shorten long tables", dest="everything")

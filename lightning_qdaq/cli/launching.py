@@ -10,8 +10,8 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+from lightning_qdaq.analysis.display.summary import SHOWN_ROWS
 from lightning_qdaq.analysis.failures import by_cause, headline
-from lightning_qdaq.analysis.summary import SHOWN_ROWS, ranking_table
 from lightning_qdaq.command.command import Command
 from lightning_qdaq.console.messages import failed_trials
 from lightning_qdaq.options import Options
@@ -49,7 +49,7 @@ def sweep_and_show(fn: Callable[..., Any] | Command, options: dict[str, Any], sh
         print(printable(text), file=sys.stderr)
     assert results.out is not None
     folder, argument = seen_from(shell, results.out)
-    table = ranking_table(results.summary(), limit=SHOWN_ROWS, rest="qdaq status --all")
+    table = results.summary().layout(SHOWN_ROWS, rest="qdaq status --all")
     print(f"\n{table.to_text()}\n")
     print(f"It took {show_duration(time.monotonic() - started)}.")
     print(printable(f"The results are in {folder}. For a page of charts: qdaq report {argument}"))

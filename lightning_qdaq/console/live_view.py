@@ -9,6 +9,7 @@ from contextlib import redirect_stderr
 
 from lightning_qdaq.analysis.failures import cause_of
 from lightning_qdaq.console.screens import Screen
+from lightning_qdaq.console.verdicts import LiveVerdict
 from lightning_qdaq.errors import warn
 from lightning_qdaq.store.history import monitored
 from lightning_qdaq.store.record import Record
@@ -24,12 +25,14 @@ class LiveView:
 
     Attributes:
         kept: How many of the call's trials the folder held already.
+        verdict: What stands at the top, for a sweep that ranks.
     """
 
     def __init__(
         self, screen: Screen, state: SweepState, clock: Callable[[], float], *, verbose: bool
     ) -> None:
         self.kept = 0
+        self.verdict: LiveVerdict | None = None
         self._screen = screen
         self._clock = clock
         self._sweep = state
@@ -81,12 +84,15 @@ class LiveView:
     def reported(self, record: Record) -> None:
         if self._is_plain and time.monotonic() - self._last_said[record.trial.id] >= _PLAIN_SECONDS:
             self._last_said[record.trial.id] = time.monotonic()
-            if state := self._state(record):
+            state = self._state(record)
+            if state:
                 self.say(f"{self._label(record)}: {state}")
 
     def ended(self, record: Record, remaining: int, *, again: bool) -> None:
         del self._running[record.trial.id]
         self._last_said.pop(record.trial.id, None)
+        if self.verdict:
+            self.verdict.expire()
         self._remaining = remaining
         seconds = record.attempts[-1].end - record.attempts[-1].start
         if record.is_kept:
@@ -99,8 +105,9 @@ class LiveView:
         if record.error:
             log = f"\nLog: {self._sweep.log(record)}" if record.trial.log else ""
             news += ", and will be tried again" if again else ""
-            if first := self._causes.get(cause := cause_of(record.error)):
-                self.say(f"{news}: the same cause as for {first}.{log}")
+            cause = cause_of(record.error)
+            if cause in self._causes:
+                self.say(f"{news}: the same cause as for {self._causes[cause]}.{log}")
             else:
                 self._causes[cause] = record.trial.name
                 self.say(f"{news}\n{record.error}{log}")
@@ -130,7 +137,8 @@ class LiveView:
         rows = [
             f"{label:{width}}  {self._state(r)}" for label, r in zip(labels, records, strict=True)
         ]
-        return [*rows, *self._obstacles, self._totals()]
+        verdict = self.verdict.lines() if self.verdict else []
+        return [*verdict, *rows, *self._obstacles, self._totals()]
 
     def _label(self, record: Record) -> str:
         name = record.trial.name
@@ -142,11 +150,11 @@ class LiveView:
     def _state(self, record: Record) -> str:
         monitor = self._sweep.calls[-1].monitor
         recent = record.entries[max(record.length - 100, 0) : record.length]
-        parts = [
-            f"{name} {entries[-1][name]:.4g}"
-            for name in ("epoch", monitor)
-            if name and (entries := monitored(recent, name))
-        ]
+        parts = []
+        for name in ("epoch", monitor):
+            entries = monitored(recent, name)
+            if name and entries:
+                parts.append(f"{name} {entries[-1][name]:.4g}")
         return "  ".join(parts)
 
     def _score(self, record: Record) -> str:

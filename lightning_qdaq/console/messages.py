@@ -7,8 +7,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from lightning_qdaq.analysis.labels import count_statuses
 from lightning_qdaq.analysis.results import SweepResults
-from lightning_qdaq.analysis.summary import count_statuses
 from lightning_qdaq.analysis.values import show_bytes
 from lightning_qdaq.devices.slots import Slot
 from lightning_qdaq.devices.unmanaged import unmanaged_notice
@@ -35,7 +35,8 @@ class Opening:
         if isinstance(options.devices, str) and options.devices == "auto":
             lack = "no GPU is visible, so " if slots[0].entry == "cpu" else ""
             yield f"devices='auto': {lack}the slots are {listed}."
-        if slots[0].entry == "cpu" and (unmanaged := unmanaged_notice()):
+        unmanaged = unmanaged_notice() if slots[0].entry == "cpu" else None
+        if unmanaged:
             yield unmanaged
         if self.kept:
             kept = counted(self.kept, "trial")

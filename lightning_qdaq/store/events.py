@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field, fields
-from typing import Any, ClassVar, Literal, get_args
+from typing import Any, ClassVar, Literal, TypedDict, get_args
 
 from lightning_qdaq.code.units import StoredFingerprint
 from lightning_qdaq.objective import Objective, ScoreRule
@@ -32,7 +32,8 @@ class Call:
 
     Attributes:
         accepted: The units of code whose change it has accepted, by their labels.
-        baseline: The id of the configuration to compare with.
+        baselines: The id of the configuration to compare with; under ``by``, one for each group.
+        by: The parameters whose values make the groups.
         over: The parameters that rows leave out.
         warnings: What casts doubt on the call as a whole.
         races: Whether ``race`` or ``prune`` decides which trials run.
@@ -51,6 +52,8 @@ class Call:
     threads: int
     code: StoredFingerprint
     baseline: str | None = None
+    baselines: list[str] = field(default_factory=list)
+    by: list[str] = field(default_factory=list)
     over: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
     races: bool = False
@@ -65,6 +68,8 @@ class Call:
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "objective", Objective(self.monitor, self.mode, self.score))
+        if self.baseline:
+            object.__setattr__(self, "baselines", [self.baseline])
 
 
 @dataclass(frozen=True, slots=True)
@@ -186,15 +191,35 @@ class Finished:
 
 @dataclass(frozen=True, slots=True)
 class Proposal:
+    """What a search has drawn. Under ``by``, ``group`` has the encoded values of its group."""
+
     kind: ClassVar[str] = "proposal"
     params: dict[str, Any]
+    group: str = ""
+
+
+class Subject(TypedDict):
+    """The weights that an evaluation is given. Paths are relative to the evaluated sweep's folder.
+
+    Attributes:
+        training: The trial's folder and its number of attempts. Training again changes one of them.
+        score: The trial's score, as text so that NaN equals NaN.
+        modified: The checkpoint's time of change, in nanoseconds.
+    """
+
+    training: str
+    checkpoint: str
+    score: str
+    size: int
+    modified: int
 
 
 @dataclass(frozen=True, slots=True)
 class Definition:
     """Defines a trial, or starts it afresh. ``params`` are encoded, and ``dir`` is relative.
 
-    A trial that ``confirms`` the ranking has no part in it.
+    A trial that ``confirms`` the ranking has no part in it. In the folder of an evaluation, a
+    trial ``evaluates`` the checkpoint of the one that has the same id.
     """
 
     kind: ClassVar[str] = "trial"
@@ -206,6 +231,7 @@ class Definition:
     dir: str
     log: str | None
     confirms: bool = False
+    evaluates: Subject | None = None
 
 
 @dataclass(frozen=True, slots=True)

@@ -28,6 +28,7 @@ class SweepState:
 
     Attributes:
         undefined: Trials whose defining line is damaged. Defining them again restores them.
+        proposals: What each group's search has drawn. Without ``by`` the group is ``""``.
         dropped: Why the latest call ran no more seeds of a configuration, by its id.
         ran_ahead: The trials whose scores the latest call's race did not need.
         finished: How the latest call ended, if it has, and could say so.
@@ -40,7 +41,7 @@ class SweepState:
         self.calls: list[Call] = []
         self.records: dict[str, Record] = {}
         self.undefined: dict[str, Record] = {}
-        self.proposals: list[dict[str, Any]] = []
+        self.proposals: dict[str, list[dict[str, Any]]] = {}
         self.dropped: dict[str, str] = {}
         self.ran_ahead: set[str] = set()
         self.finished: events.Finished | None = None
@@ -80,7 +81,7 @@ class SweepState:
                 self.records[event.id] = record = self.undefined.pop(event.id, Record(event))
                 record.trial = event
             case events.Proposal():
-                self.proposals.append(event.params)
+                self.proposals.setdefault(event.group, []).append(event.params)
             case events.Dropped() if event.reason:
                 self.dropped |= dict.fromkeys(event.configs, event.reason)
             case events.Dropped():

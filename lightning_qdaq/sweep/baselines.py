@@ -7,7 +7,7 @@ from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 from lightning_qdaq.errors import ArgumentError
-from lightning_qdaq.store.identity import canonical, encode_params
+from lightning_qdaq.store.rows import matching, rows_with
 from lightning_qdaq.sweep.candidates import Candidate, Params, make_candidate, only, without
 from lightning_qdaq.sweep.space import check_name, names_of, varying
 from lightning_qdaq.text import printable, show_params
@@ -41,12 +41,12 @@ def fitting_groups(
         groups: Each group's values of ``by``.
         names: The parameters that each group has.
     """
-    wanted = only(baseline, by)
+    agreeing = set(matching(only(baseline, by), range(len(groups)), groups.__getitem__))
     anywhere = set().union(*names)
     fits = []
-    for values, own_names in zip(groups, names, strict=True):
+    for index, own_names in enumerate(names):
         is_foreign = any(name in anywhere and name not in own_names for name in baseline)
-        fits.append(_has_values(values, wanted) and not is_foreign)
+        fits.append(index in agreeing and not is_foreign)
     if not any(fits):
         raise ArgumentError(
             f"baseline={dict(baseline)!r} fits no group, such as {show_params(groups[0])}. A "
@@ -58,11 +58,7 @@ def fitting_groups(
 
 def find_row(baseline: Params, candidates: Sequence[Candidate]) -> Candidate | None:
     """Return the row that the baseline's parameters pick, if there is one."""
-    exact = canonical(encode_params(baseline))
-    for candidate in candidates:
-        if canonical(encode_params(candidate.params)) == exact:
-            return candidate
-    found = [candidate for candidate in candidates if _has_values(candidate.params, baseline)]
+    found = rows_with(baseline, candidates, lambda candidate: candidate.params)
     if len(found) > 1:
         differing = ", ".join(sorted(varying([candidate.params for candidate in found])))
         raise ArgumentError(
@@ -108,12 +104,6 @@ def add_to_search(
     _check_new_row(baseline, constants, proposed, proposed)
     params = {**baseline, **without(constants, baseline)}
     return make_candidate(params, folds, seeds, {*baseline, *over, *by})
-
-
-def _has_values(params: Params, wanted: Params) -> bool:
-    """Compare by equality, so that 0 finds 0.0."""
-    encoded = encode_params(only(params, wanted))
-    return encoded == encode_params(wanted)
 
 
 def _check_new_row(

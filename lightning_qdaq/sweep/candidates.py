@@ -7,7 +7,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from lightning_qdaq.errors import ArgumentError
-from lightning_qdaq.store.identity import canonical, encode_params
+from lightning_qdaq.store.identity import encode_params
+from lightning_qdaq.store.rows import part_key, row_key
 from lightning_qdaq.sweep.space import TrialSpec, make_trials
 from lightning_qdaq.text import printable, show_params
 
@@ -63,30 +64,31 @@ def make_candidates(trials: Sequence[TrialSpec], over: Sequence[str]) -> list[Ca
     row_params: dict[str, dict[str, Any]] = {}
     folds: dict[str, dict[str, Any]] = {}
     for seeds in configs.values():
-        params, fold = without(seeds[0].params, over), only(seeds[0].params, over)
-        row_key, fold_key = _key(params), _key(fold)
-        rows.setdefault(row_key, {})[fold_key] = seeds
-        row_params.setdefault(row_key, params)
-        folds.setdefault(fold_key, fold)
+        params = seeds[0].params
+        encoded = encode_params(params)
+        key, fold_key = row_key(encoded, over), part_key(encoded, over)
+        rows.setdefault(key, {})[fold_key] = seeds
+        row_params.setdefault(key, without(params, over))
+        folds.setdefault(fold_key, only(params, over))
 
     candidates = []
-    for row_key, row in rows.items():
+    for key, row in rows.items():
         for fold_key, fold in folds.items():
             if fold_key not in row:
                 raise ArgumentError(
-                    f"The row {show_params(row_params[row_key])} lacks "
+                    f"The row {show_params(row_params[key])} lacks "
                     f"{show_params(fold) or 'a trial'} that other rows have, so their means could "
                     "not be compared. Give every row the same values of "
                     f"{printable(', '.join(over))}."
                 )
         by_fold = [row[fold_key] for fold_key in folds]
-        candidates.append(Candidate(row_params[row_key], list(zip(*by_fold, strict=True))))
+        candidates.append(Candidate(row_params[key], list(zip(*by_fold, strict=True))))
     return candidates
 
 
 def group_key(params: Params, by: Collection[str]) -> str:
     """Return what identifies the group of a configuration."""
-    return _key(only(params, by))
+    return part_key(encode_params(only(params, by)), by)
 
 
 def only(params: Params, names: Collection[str]) -> dict[str, Any]:
@@ -95,7 +97,3 @@ def only(params: Params, names: Collection[str]) -> dict[str, Any]:
 
 def without(params: Params, names: Collection[str]) -> dict[str, Any]:
     return {name: value for name, value in params.items() if name not in names}
-
-
-def _key(params: Params) -> str:
-    return canonical(encode_params(params))

@@ -25,6 +25,11 @@ def unwanted(results: SweepResults, keep: int, *, races: bool, is_over: bool) ->
     """
     if races and keep and not is_over:
         return
+    for group in results.groups:
+        yield from _unwanted_in_group(group, keep, is_over=is_over)
+
+
+def _unwanted_in_group(results: SweepResults, keep: int, *, is_over: bool) -> Iterator[Path]:
     spared = results.baseline.trials if results.baseline else ()
     unsettled = ("pending", "running", "interrupted", *(() if is_over else ("failed", "timeout")))
     rows = [row for row in results.summary() if all(t.status not in unsettled for t in row.trials)]

@@ -19,6 +19,7 @@ from lightning_qdaq.command.command import Command
 from lightning_qdaq.console import messages
 from lightning_qdaq.console.live_view import LiveView
 from lightning_qdaq.console.screens import Screen, choose_screen
+from lightning_qdaq.console.verdicts import LiveVerdict
 from lightning_qdaq.errors import FolderError, QdaqError, SweepError, warn
 from lightning_qdaq.process.limits import explaining_limits
 from lightning_qdaq.runtime.environment import SUPERVISOR_VARIABLE
@@ -161,6 +162,8 @@ class _Call:
         plan, folder = self._plan, self._folder
         view = LiveView(self._screen, folder.state, self._clock, verbose=plan.options.progress)
         view.kept = self._agenda.kept
+        if plan.role.is_ranked and plan.options.mode:
+            view.verdict = LiveVerdict(self._results)
         with closing(view), closing(plan.backend.open(self._setup, folder.root)) as runner:
             if not plan.backend.is_in_process:
                 self._screen.never_wait()  # Only now: a process with a thread cannot be forked.
@@ -208,7 +211,8 @@ def begin_call(plan: Plan, folder: SweepFolder, code: Fingerprint) -> Rules:
         assumes_min=assumes_min,
         threads=threads,
         code=code,
-        baseline=plan.baseline,
+        baselines=plan.baselines,
+        by=plan.by,
         over=plan.over,
         warnings=doubts,
         races=options.race or options.prune,
@@ -231,7 +235,8 @@ def begin_call(plan: Plan, folder: SweepFolder, code: Fingerprint) -> Rules:
 
 
 def _bundle(plan: Plan) -> Bundle:
-    values = [*plan.constants.values(), *(v for t in plan.trials for v in t.params.values())]
+    configs = [*plan.folds, *(trial.params for trial in plan.trials)]
+    values = [value for params in configs for value in params.values()]
     others: list[tuple[str, object]] = [("A parameter", list({id(v): v for v in values}.values()))]
     others += [(trial.name, trial.function) for trial in plan.trials if trial.function]
     return bundle(plan.options.fn, others, must_travel=not plan.backend.is_in_process)

@@ -215,6 +215,7 @@ class Scheduler:
             marks=_steps_and_epochs(record),
             slot=lane.slot,
             gpus=lane.gpus,
+            evaluated=trial.checkpoint,
         )
 
     # What the runner calls back

@@ -34,7 +34,8 @@ class ScoreCheck:
 
     def error_about(self, record: Record) -> ScoreError | None:
         """Return the error with which the sweep must stop in the light of this trial, if any."""
-        if record.status != "completed" or not self._plan.role.lasts:
+        role = self._plan.role
+        if record.status != "completed" or not (role.lasts and role.is_ranked):
             return None
         state = self._state
         doubt = state.score(record).doubt

@@ -6,11 +6,13 @@ import itertools
 import math
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, MappingView, Sequence
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any, Protocol, runtime_checkable
 
 from lightning_qdaq import checks
 from lightning_qdaq.errors import ArgumentError
 from lightning_qdaq.outcomes import Mode, TrialResult
+from lightning_qdaq.store.events import Subject
 from lightning_qdaq.store.identity import (
     canonical,
     config_id,
@@ -33,6 +35,8 @@ class TrialSpec:
         function: Replaces the sweep's, as each job's does.
         confirms: Whether it checks the ranking afterwards, and so has no part in it.
         settings: Texts that count as this trial's own code, by the name that a message gives them.
+        evaluates: For an evaluation, the weights that it is given.
+        checkpoint: Where those are.
     """
 
     id: str
@@ -43,6 +47,8 @@ class TrialSpec:
     function: Callable[..., object] | None = None
     confirms: bool = False
     settings: Mapping[str, str] | None = None
+    evaluates: Subject | None = None
+    checkpoint: Path | None = None
 
     def confirming(self, seed: int) -> TrialSpec:
         """Return the trial that confirms this one's configuration on ``seed``."""

@@ -2,7 +2,6 @@ import math
 
 import pytest
 
-from lightning_qdaq.analysis.records import json_data
 from lightning_qdaq.outcomes import DoubtKind
 from tests.analysis.markup import Page
 from tests.analysis.samples import epochs, results, scored, trial
@@ -20,7 +19,7 @@ def test_equal_doubts_are_told_once_wherever_the_results_are_shown():
     doubted = (trial({"x": x}, 0, x, warnings=("Use <stages>.",)) for x in range(5))
     sweep = results(*doubted, trial({"x": 9}, 0, 9))
     text = "5 trials (x=0 seed=0; x=1 seed=0; x=2 seed=0 and 2 more): Use <stages>."
-    assert sweep.warnings == json_data(sweep, sweep.summary())["warnings"] == [text]
+    assert sweep.warnings == sweep.to_dict()["warnings"] == [text]
     assert str(sweep.summary()).endswith(f"\nWarning: {text}")
     assert f"Warning: {text}" in Page(sweep.summary()._repr_html_()).text
     assert text in Page(sweep.save_html("report.html").read_text(encoding="utf-8")).text

@@ -5,7 +5,6 @@ from dataclasses import make_dataclass
 import pytest
 
 from lightning_qdaq import ArgumentError, QdaqError, load_results
-from lightning_qdaq.analysis.records import json_data
 from lightning_qdaq.store import events
 from tests.analysis.markup import Page
 from tests.analysis.samples import Folder, config, order
@@ -13,7 +12,7 @@ from tests.analysis.samples import Folder, config, order
 
 @pytest.fixture
 def raced():
-    folder = Folder("raced", baseline=config({"x": "base"}))
+    folder = Folder("raced", baselines=[config({"x": "base"})])
     folder.seeds("base", 0.6, 0.62, 0.64).seeds("won", 0.8, 0.82, 0.84).seeds("next", 0.7, 0.8, 0.9)
     folder.seeds("poor", 0.1, 0.2).run({"x": "poor"}, 2, status="pending").drop("poor")
     folder.seeds("slow", 0.05, status="pruned").drop("slow")
@@ -42,7 +41,7 @@ def test_the_confirmation_ranks_nothing_and_is_the_sweeps_winner_minus_its_basel
     assert comparison.difference == pytest.approx(-0.2)
     assert results.confirmation.compare(results.summary()[0]).difference == comparison.difference
     assert f"On new seeds: {comparison}" in str(results.summary())
-    assert len(json_data(results, results.summary())["confirmation"]["trials"]) == 4
+    assert len(results.to_dict()["confirmation"]["trials"]) == 4
 
 
 def test_a_confirmation_that_lost_a_trial_or_its_winner_is_doubted(raced):
@@ -63,7 +62,7 @@ def test_a_winner_that_was_confirmed_alone_is_shown_with_its_new_mean():
 
 
 def test_a_baseline_that_wins_is_compared_with_the_runner_up():
-    folder = Folder("a", baseline=config({"x": 1})).seeds(1, 0.9).seeds(2, 0.1).seeds(3, 0.5)
+    folder = Folder("a", baselines=[config({"x": 1})]).seeds(1, 0.9).seeds(2, 0.1).seeds(3, 0.5)
     results = load_results(folder.path)
     assert results.compare().b.params == {"x": 3}
     with pytest.raises(QdaqError, match="pass confirm and baseline"):

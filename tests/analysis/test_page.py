@@ -4,8 +4,8 @@ import re
 import pytest
 from hypothesis import given, strategies as st
 
-from lightning_qdaq.analysis.display.axes import number_axis
-from lightning_qdaq.analysis.display.charts import STATUS_COLOURS
+from lightning_qdaq.analysis.report.axes import number_axis
+from lightning_qdaq.analysis.report.charts import STATUS_COLOURS
 from tests.analysis.markup import Page
 from tests.analysis.samples import epochs, large_sweep, results, span, trial
 

@@ -7,7 +7,6 @@ from pathlib import Path
 import pytest
 
 from lightning_qdaq import QdaqError
-from lightning_qdaq.analysis.records import json_data
 from tests.analysis.samples import results, trial
 
 
@@ -60,7 +59,7 @@ def test_without_pandas_only_the_data_frame_is_refused(monkeypatch):
 def test_json_is_strict():
     history = [{"loss": math.inf, "parts": {1: [math.nan]}}]
     sweep = results(trial({"net": dict, "sizes": (1, 2)}, 0, 1.0, history=history, dir=Path("d")))
-    data = json.loads(json.dumps(json_data(sweep, sweep.summary()), allow_nan=False))
+    data = json.loads(json.dumps(sweep.to_dict(), allow_nan=False))
     assert data["trials"][0]["history"] == [{"loss": None, "parts": {"1": [None]}}]
     assert data["trials"][0]["dir"] == "d"
     params = {"net": "dict", "sizes": [1, 2]}
@@ -72,7 +71,7 @@ def test_json_is_strict():
 def test_peak_memory_has_a_column_that_gives_way_to_a_metric_of_that_name():
     sweep = results(trial({}, peak_memory=2**30))
     assert csv_rows(sweep)[0]["peak_memory"] == "1073741824"
-    assert json_data(sweep, sweep.summary())["trials"][0]["peak_memory"] == 2**30
+    assert sweep.to_dict()["trials"][0]["peak_memory"] == 2**30
     frame = results(trial({}, peak_memory=2**30, metrics={"peak_memory": 3})).to_pandas()
     assert frame.loc[0, ["peak_memory", "trial.peak_memory"]].tolist() == [3, 2**30]
 
@@ -90,5 +89,5 @@ def test_huge_numbers_and_file_names_that_are_not_utf8_break_no_table():
     assert csv_rows(sweep)[0][r"caf\udce9"] == r"caf\udce9"
     texts = [summary, summary.to_latex(percent=True), summary.to_csv(), sweep.compare()]
     assert all(r"udce9" in str(text).encode().decode() for text in texts)
-    json.dumps(json_data(sweep, summary), allow_nan=False)
+    json.dumps(sweep.to_dict(["m", "score"]), allow_nan=False)
     sweep.save_html("report.html")

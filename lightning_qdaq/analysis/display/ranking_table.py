@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import math
+from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
-from lightning_qdaq.analysis.comparison import Comparison
 from lightning_qdaq.analysis.display.table_style import Bold, Style, check_names, check_style
 from lightning_qdaq.analysis.display.tables import Table
 from lightning_qdaq.analysis.labels import count_statuses, some
@@ -25,18 +25,34 @@ _OWN = ("#", "code", "interval", "seeds", "tied", "note")
 
 @dataclass(frozen=True)
 class Ranking:
-    """Rows, the metrics that they show, and what stands below them.
+    """Rows, the metrics that they show, and what stands above and below them.
 
     Attributes:
-        places: Each row's rank, which it keeps in a slice.
+        places: Each row's rank within its group, which it keeps in a slice.
+        groups: The index of each row's group.
+        by: The parameters that make the groups.
+        verdicts: A sentence for each group, or none at all.
+        confirmations: What the new seeds have shown, for each group that had some.
     """
 
     rows: tuple[Row, ...]
-    places: range
+    places: tuple[int, ...]
+    groups: tuple[int, ...]
     metrics: tuple[str, ...]
+    by: tuple[str, ...] = ()
+    verdicts: tuple[str, ...] = ()
     notes: tuple[str, ...] = ()
+    confirmations: tuple[str, ...] = ()
     warnings: tuple[str, ...] = ()
-    confirmation: Comparison | str | None = None
+
+    def only(self, indices: Sequence[int]) -> Ranking:
+        """Return the ranking with only these rows."""
+        return replace(
+            self,
+            rows=tuple(self.rows[index] for index in indices),
+            places=tuple(self.places[index] for index in indices),
+            groups=tuple(self.groups[index] for index in indices),
+        )
 
 
 @dataclass(frozen=True)
@@ -49,62 +65,77 @@ class _Column:
 
 
 def make_table(ranking: Ranking, style: Style, limit: int | None = None, rest: str = "") -> Table:
-    """``rest`` names the way to see the rows past ``limit``."""
+    """Lay out the ranking. ``rest`` names the way to see the rows past ``limit``."""
     check_style(style, ranking.metrics)
-    rows = ranking.rows[:limit]
-    ties = _ties(ranking.rows)
-    every = parameter_columns([row.params for row in ranking.rows])
-    available = _columns(ranking, rows, every, ties, style)
+    indices = _best_indices(ranking, limit)
+    shown = ranking.only(indices)
+    params = parameter_columns([row.params for row in ranking.rows])
+    telling = varied(params)
+    in_order = [*(name for name in ranking.by if name in params), *params]
+    available = {"#": _Column("#", [str(place) for place in shown.places], right=True)}
+    for name in in_order:
+        cells = [params[name][index] for index in indices]
+        key = _key("params", name, ranking.metrics)
+        available[key] = _Column(name, cells, shown=name in telling)
+    available |= _result_columns(shown, style, has_params=bool(params))
     for option in ("columns", "names"):
         check_names(option, getattr(style, option) or (), available, "column")
     keys = style.columns or [key for key, column in available.items() if column.shown]
     columns = [available[key] for key in keys]
 
-    notes = [*ranking.notes, *_certainty(ranking, ties, style)]
+    notes = [*ranking.notes, *_certainty(ranking, style)]
     fixed = [
         f"{name}={cells[0]}"
-        for name, cells in every.items()
+        for name, cells in params.items()
         if len(set(cells)) == 1 and _key("params", name, ranking.metrics) not in keys
     ]
     if fixed:
         notes.append(f"In every row: {' '.join(fixed)}")
-    if any(row.mixed for row in rows):
+    if any(row.mixed for row in shown.rows):
         notes.append("mixed: other code than that of the latest call had a part in this row.")
-    if len(rows) < len(ranking.rows):
-        notes.append(f"The best {len(rows)} of {len(ranking.rows):,} rows; {rest} shows them all.")
-    if ranking.confirmation:
-        notes.append(f"On new seeds: {ranking.confirmation}")
+    if len(indices) < len(ranking.rows):
+        total = len(ranking.rows)
+        notes.append(f"The best {len(indices)} of {total:,} rows; {rest} shows them all.")
+    notes += ranking.confirmations
     notes += [f"Warning: {text}" for text in ranking.warnings]
     return Table(
-        [_title(key, available[key], style) for key in keys],
-        [[column.cells[index] for column in columns] for index in range(len(rows))],
-        {index for index, column in enumerate(columns) if column.right},
-        notes,
-        {(row, index) for index, column in enumerate(columns) for row in column.bold},
+        headers=[_title(key, available[key], style) for key in keys],
+        rows=[[column.cells[index] for column in columns] for index in range(len(indices))],
+        right={index for index, column in enumerate(columns) if column.right},
+        notes=notes,
+        bold={(row, index) for index, column in enumerate(columns) for row in column.bold},
+        lead=ranking.verdicts,
     )
 
 
-def _columns(
-    ranking: Ranking,
-    rows: Sequence[Row],
-    params: Mapping[str, list[str]],
-    ties: Collection[int],
-    style: Style,
-) -> dict[str, _Column]:
-    """Every column that can be asked for, in the usual order."""
-    columns = {"#": _Column("#", [str(place) for place in ranking.places[: len(rows)]], right=True)}
-    telling = varied(params)
-    for name, cells in params.items():
-        columns[_key("params", name, ranking.metrics)] = _Column(name, cells, shown=name in telling)
+def _best_indices(ranking: Ranking, limit: int | None) -> list[int]:
+    """Return the rows that fit into ``limit``: as many of each group, and at least its first."""
+    groups = _indices_by_group(ranking)
+    each = None if limit is None else max(limit // max(len(groups), 1), 1)
+    return sorted(index for indices in groups for index in indices[:each])
+
+
+def _indices_by_group(ranking: Ranking) -> list[list[int]]:
+    groups = defaultdict(list)
+    for index, group in enumerate(ranking.groups):
+        groups[group].append(index)
+    return list(groups.values())
+
+
+def _result_columns(ranking: Ranking, style: Style, *, has_params: bool) -> dict[str, _Column]:
+    """Return every column after the parameters that can be asked for, in the usual order."""
+    rows = ranking.rows
+    columns = {}
     if any(row.code for row in rows):
         columns["code"] = _Column("code", [row.code or ABSENT for row in rows])
-    elif not params:
+    elif not has_params:
         columns["trial"] = _Column("trial", [row.trials[0].name for row in rows])
     for name in ranking.metrics:
         cells = [_result(row, name, style) for row in rows]
-        columns[_key("metrics", name)] = _Column(
-            name, cells, right=True, bold=_bold(rows, name, style.bold)
-        )
+        bold = set()
+        for indices in _indices_by_group(ranking):
+            bold |= _bold({index: rows[index] for index in indices}, name, style.bold)
+        columns[_key("metrics", name)] = _Column(name, cells, right=True, bold=bold)
     if style.intervals or "interval" in [*(style.columns or ()), *(style.names or ())]:
         metric = _beside_interval(ranking.metrics, style.columns or ())
         cells = [_interval(row, metric, style) for row in rows]
@@ -114,6 +145,7 @@ def _columns(
         columns["interval"] = _Column(title, cells, right=True, shown=shown)
     columns["seeds"] = _Column("seeds", [f"{row.n}/{row.expected}" for row in rows], right=True)
     columns["tied"] = _Column("tied", ["yes" if row.tied else "no" for row in rows], shown=False)
+    ties = _ties(rows)
     remarks = [_remark(row, index in ties, style.marks) for index, row in enumerate(rows)]
     columns["note"] = _Column("note", remarks, shown=any(remarks))
     return columns
@@ -139,7 +171,7 @@ def _result(row: Row, metric: str, style: Style) -> str:
 
 
 def _beside_interval(metrics: Sequence[str], keys: Sequence[str]) -> str:
-    """The metric that a reader takes the interval for: the nearest to its left, or else right."""
+    """Return the metric that a reader takes the interval for: the nearest, left before right."""
     place = keys.index("interval") if "interval" in keys else 0
     by_key = {_key("metrics", name): name for name in metrics}
     nearest = (*reversed(keys[:place]), *keys[place:])
@@ -155,8 +187,9 @@ def _interval(row: Row, metric: str, style: Style) -> str:
     return f"{low:{form}} to {high:{form}}"
 
 
-def _bold(rows: Sequence[Row], metric: str, bold: Bold) -> set[int]:
-    scored = {i: row for i, row in enumerate(rows) if math.isfinite(row.metrics[metric].mean)}
+def _bold(rows: Mapping[int, Row], metric: str, bold: Bold) -> set[int]:
+    """Return the indices of those of one group's rows whose value is set in bold."""
+    scored = {i: row for i, row in rows.items() if math.isfinite(row.metrics[metric].mean)}
     if bold == "tied":
         return {i for i, row in scored.items() if row.leads or (row.tied and row.n == row.expected)}
     if not isinstance(bold, Mapping):
@@ -171,7 +204,7 @@ def _bold(rows: Sequence[Row], metric: str, bold: Bold) -> set[int]:
 
 
 def _ties(rows: Sequence[Row]) -> set[int]:
-    """The rows to mark. If the first has one seed all would be, and a note says so instead."""
+    """Return the rows to mark. If the first has one seed all would be, and a note says so."""
     tied = {index for index, row in enumerate(rows) if row.tied and not row.leads}
     return {index for index in tied if _leader_seeds(rows[index]) > 1}
 
@@ -181,18 +214,27 @@ def _leader_seeds(row: Row) -> int:
     return standings.entries[standings.leader].score.n if standings else 0
 
 
-def _certainty(ranking: Ranking, ties: Collection[int], style: Style) -> Iterator[str]:
-    rows = ranking.rows
-    scored = [row for row in rows if row.standings and math.isfinite(row.score.mean)]
-    if len(scored) < 2 or not rows[0].leads:
+def _certainty(ranking: Ranking, style: Style) -> Iterator[str]:
+    """Yield the notes that say which rows the seeds cannot tell from the first of their group."""
+    groups = [[ranking.rows[i] for i in indices] for indices in _indices_by_group(ranking)]
+    contests = [
+        rows
+        for rows in groups
+        if rows[0].leads and sum(math.isfinite(row.score.mean) for row in rows) > 1
+    ]
+    if not contests:
         return
-    if rows[0].n < 2:
+    if any(rows[0].n < 2 for rows in contests):
         yield "With one seed, nothing can be said of whether the first row's lead is chance."
-    elif ties and style.marks:
+    ties = sorted(_ties(ranking.rows))
+    if ties and style.marks:
         yield "tied: the seeds so far cannot tell that this row is behind the first (95% level)."
     elif ties:
-        places = ", ".join(str(ranking.places[index]) for index in sorted(ties))
-        yield f"The seeds cannot tell that these rows are behind the first (95% level): {places}."
+        names = [str(ranking.places[index]) for index in ties]
+        if len(groups) > 1:
+            names = [show_params(ranking.rows[index].params) for index in ties]
+        listed = ", ".join(names)
+        yield f"The seeds cannot tell that these rows are behind the first (95% level): {listed}."
 
 
 def _remark(row: Row, tied: bool, marks: bool) -> str:

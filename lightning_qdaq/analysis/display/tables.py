@@ -65,7 +65,7 @@ _MARKDOWN = re.compile(r"[\\`*\[\]|~$@]|(?<![^\W_])_|_(?![^\W_])|:(?=//)|(?<=www
 
 
 def _latex(text: str) -> str:
-    """The braces keep two hyphens, quotes or commas from becoming one sign."""
+    """Escape text for LaTeX. Braces keep two hyphens, quotes or commas apart."""
     return re.sub(r"([-',])(?=\1)", r"\1{}", printable(text).translate(_LATEX))
 
 
@@ -85,6 +85,7 @@ class Table:
         right: The indices of the columns that are aligned to the right.
         notes: Lines that stand below the table.
         bold: The row and column of each cell that Markdown and LaTeX set in bold.
+        lead: Lines that stand above the table. In Markdown and LaTeX they are the first notes.
     """
 
     headers: Sequence[str]
@@ -92,12 +93,15 @@ class Table:
     right: Collection[int] = ()
     notes: Sequence[str] = ()
     bold: Collection[tuple[int, int]] = ()
+    lead: Sequence[str] = ()
 
     def to_text(self) -> str:
-        return "\n".join([self._padded("simple", printable), *map(printable, self.notes)])
+        table = self._padded("simple", printable)
+        return "\n".join([*map(printable, self.lead), table, *map(printable, self.notes)])
 
     def to_markdown(self) -> str:
-        return "\n\n".join([self._padded("pipe", _markdown, "**{}**"), *map(_markdown, self.notes)])
+        table = self._padded("pipe", _markdown, "**{}**")
+        return "\n\n".join([table, *map(_markdown, (*self.lead, *self.notes))])
 
     def to_latex(self, *, booktabs: bool = False) -> str:
         def line(cells: Iterable[str]) -> str:
@@ -107,7 +111,7 @@ class Table:
         top, middle, bottom = _BOOKTABS if booktabs else [r"\hline"] * 3
         return "\n".join(
             [
-                *(f"% {_latex(note)}" for note in self.notes),
+                *(f"% {_latex(note)}" for note in (*self.lead, *self.notes)),
                 rf"\begin{{tabular}}{{{columns}}}",
                 top,
                 line(map(_latex, self.headers)),
@@ -121,17 +125,19 @@ class Table:
     def to_html(self) -> str:
         def line(tag: str, cells: Sequence[str]) -> str:
             inner = "".join(
-                f'<{tag} style="text-align:{side}">{_html(cell)}</{tag}>'
+                f'<{tag} style="text-align:{side}">{cell}</{tag}>'
                 for cell, side in zip(cells, self._sides(), strict=True)
             )
             return f"<tr>{inner}</tr>\n"
 
-        body = "".join(line("td", row) for row in self.rows)
+        head = line("th", [_html(header) for header in self.headers])
+        body = "".join(line("td", row) for row in self._cells(_html, "<b>{}</b>"))
+        lead = "".join(f"<p>{_html(text)}</p>" for text in self.lead)
         notes = "".join(f"<p>{_html(note)}</p>" for note in self.notes)
         # The classes keep a notebook's MathJax from typesetting what stands between two dollars.
         return (
             '<div class="tex2jax_ignore mathjax_ignore">'
-            f"<table><thead>{line('th', self.headers)}</thead><tbody>{body}</tbody></table>"
+            f"{lead}<table><thead>{head}</thead><tbody>{body}</tbody></table>"
             f"{notes}</div>"
         )
 

@@ -10,9 +10,13 @@ from lightning_qdaq.text import printable
 
 
 def execute(
-    folders: list[Path], output: Path | None, monitor: str | None, mode: Mode | None
+    folders: list[Path],
+    output: Path | None,
+    monitor: str | None,
+    mode: Mode | None,
+    by: list[str] | None,
 ) -> int:
-    results = load_results(*folders, monitor=monitor, mode=mode)
+    results = load_results(*folders, monitor=monitor, mode=mode, by=by)
     page = results.save_html(output or folders[0] / "report.html")
     print(printable(f"Wrote {page}"))
     return 0

@@ -7,8 +7,8 @@ import shlex
 from pathlib import Path
 from typing import Any
 
+from lightning_qdaq.analysis.display.summary import SHOWN_ROWS
 from lightning_qdaq.analysis.display.tables import Table
-from lightning_qdaq.analysis.summary import SHOWN_ROWS
 from lightning_qdaq.cli.detaching import detach
 from lightning_qdaq.cli.launching import check_options, seen_from, sweep_and_show
 from lightning_qdaq.cli.placement import placement

@@ -9,17 +9,20 @@ import sys
 import time
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
+from lightning_qdaq.analysis.display.records import to_json_rows
+from lightning_qdaq.analysis.display.summary import SHOWN_ROWS
 from lightning_qdaq.analysis.display.tables import Table
 from lightning_qdaq.analysis.failures import by_cause, headline
+from lightning_qdaq.analysis.labels import count_statuses
 from lightning_qdaq.analysis.loading import load_results
-from lightning_qdaq.analysis.records import json_data
+from lightning_qdaq.analysis.readings import score_name
 from lightning_qdaq.analysis.results import SweepResults
-from lightning_qdaq.analysis.summary import SHOWN_ROWS, count_statuses, ranking_table, score_name
 from lightning_qdaq.analysis.values import ABSENT, parameter_columns, show_bytes, show_mean, varied
 from lightning_qdaq.console.screens import Screen, Terminal
+from lightning_qdaq.errors import ArgumentError
 from lightning_qdaq.outcomes import Mode, TrialResult
 from lightning_qdaq.store.folder import read_state
 from lightning_qdaq.store.jobs import job_folders
@@ -57,6 +60,10 @@ def execute(
     metric: list[str] | None,
     monitor: str | None,
     mode: Mode | None,
+    by: list[str] | None,
+    table: list[str] | None,
+    table_format: str | None,
+    metric_mode: Mode | None,
     everything: bool,
     watch: bool,
 ) -> int:
@@ -66,9 +73,16 @@ def execute(
                 from lightning_qdaq.backends.registry import review_jobs
 
                 review_jobs(folder.resolve())
-        results = load_results(*folders, monitor=monitor, mode=mode)
-        return (_as_json if as_json else _as_text)(results, folders, shown, limit)
+        results = load_results(*folders, monitor=monitor, mode=mode, by=by)
+        if table is not None:
+            form = "json" if as_json else table_format or "text"
+            return _as_table(results, table, metric or [], metric_mode, form)
+        if as_json:
+            return _as_json(results, folders, shown)
+        return _as_text(results, folders, shown, limit)
 
+    if table is None and (table_format or metric_mode):
+        raise ArgumentError("--format and --metric-mode go with --table.")
     shown = metric[0] if metric and len(metric) == 1 else metric
     limit = None if everything else SHOWN_ROWS
     screen = (Terminal if sys.stdout.isatty() and not as_json else Screen)(sys.stdout)
@@ -90,7 +104,7 @@ def execute(
 
 
 def _rows_that_fit() -> int:
-    """Of each of the two tables, so that the trials do not push the ranking off the terminal."""
+    """Return the rows for each table, so that the trials do not push the ranking off the screen."""
     return max((shutil.get_terminal_size().lines - _OTHER_LINES) // 2, 2)
 
 
@@ -102,13 +116,31 @@ def _size(folders: Sequence[Path]) -> int:
     return size_of(folder.resolve() for folder in folders)
 
 
-def _as_json(
-    results: SweepResults,
-    folders: Sequence[Path],
-    metric: str | list[str] | None,
-    limit: int | None,
+def _as_table(
+    results: SweepResults, names: list[str], metrics: list[str], mode: Mode | None, form: str
 ) -> str:
-    data, live = json_data(results, results.summary(metric)), _live(results, folders)
+    """Return the paper's table. The last of several ``names`` makes its columns."""
+    names = names or list(results.by)
+    if not names:
+        raise ArgumentError(
+            "This sweep has no groups, so name the table's parameters: --table method dataset."
+        )
+    if len(metrics) > 1:
+        raise ArgumentError("--table shows one --metric.")
+    rows, columns = (names[:-1], names[-1]) if len(names) > 1 else (names, None)
+    table = results.table(rows, columns, metric=metrics[0] if metrics else None, mode=mode)
+    if form == "json":
+        cells = to_json_rows(table.records())
+        return json.dumps({"metric": table.metric, "cells": cells, "notes": table.notes})
+    if form == "csv":
+        return str(table.to_csv()).rstrip()
+    if form == "latex":
+        return table.to_latex()
+    return table.to_markdown() if form == "markdown" else str(table)
+
+
+def _as_json(results: SweepResults, folders: Sequence[Path], metric: str | list[str] | None) -> str:
+    data, live = results.to_dict(metric), _live(results, folders)
     for trial in (*data["trials"], *(data["confirmation"] or {}).get("trials", ())):
         trial |= asdict(live.get(trial["id"], _Live()))
     return json.dumps(data | {"bytes": _size(folders)}, allow_nan=False)
@@ -120,22 +152,24 @@ def _as_text(
     metric: str | list[str] | None,
     limit: int | None,
 ) -> str:
-    summary, trials = results.summary(metric), [*results, *results.confirmation]
+    ranking = results.summary(metric).layout(limit, rest="--all")
+    trials = [*results, *results.confirmation]
     head = [f"{', '.join(map(str, folders))}: {count_statuses(trials) or 'no trials'}"]
     head += [f"The sweep is {c.activity}, as {c}." for c in map(launcher_of, folders) if c]
     head.append(f"On disk: {show_bytes(_size(folders))}")
-    parts = ["\n".join(map(printable, head))]
+    parts = ["\n".join(map(printable, [*head[:1], *ranking.lead, *head[1:]]))]
     if results:
         parts.append(_trial_table(results, trials, _live(results, folders), limit).to_text())
         parts += map(_failure, by_cause([*results.failed, *results.confirmation.failed])[:limit])
-        parts.append(ranking_table(summary, limit=limit, rest="--all").to_text())
+        parts.append(replace(ranking, lead=()).to_text())
     return "\n\n".join(parts)
 
 
 def _live(results: SweepResults, folders: Sequence[Path]) -> dict[str, _Live]:
+    if not any(trial.status == "running" for trial in (*results, *results.confirmation)):
+        return {}
     live = {}
-    has_running = any(trial.status == "running" for trial in (*results, *results.confirmation))
-    for state in map(read_state, folders if has_running else ()):
+    for state in map(read_state, folders):
         for record in state.records.values():
             if record.status != "running":
                 continue

@@ -5,8 +5,8 @@ from __future__ import annotations
 import time
 from pathlib import Path
 
+from lightning_qdaq.analysis.labels import count_statuses
 from lightning_qdaq.analysis.loading import results_of
-from lightning_qdaq.analysis.summary import count_statuses
 from lightning_qdaq.store.folder import check_is_sweep, read_state
 from lightning_qdaq.store.ownership import has_launcher
 from lightning_qdaq.text import printable

@@ -140,7 +140,8 @@ class Agenda:
             if trial.id in state.undefined:
                 self._folder.record([self._definition(trial)])
             record = state.records.get(trial.id)
-            if record is None or self._starts_afresh(record):
+            has_other_weights = record is not None and record.trial.evaluates != trial.evaluates
+            if record is None or has_other_weights or self._starts_afresh(record):
                 definitions.append(self._definition(trial))
         self._folder.record(definitions)
 
@@ -175,5 +176,13 @@ class Agenda:
         params = encode_params(trial.params)
         log = paths.LOG if self._plan.role.lasts else None
         return Definition(
-            trial.id, trial.config_id, trial.name, trial.seed, params, folder, log, trial.confirms
+            trial.id,
+            trial.config_id,
+            trial.name,
+            trial.seed,
+            params,
+            folder,
+            log,
+            trial.confirms,
+            trial.evaluates,
         )

@@ -31,7 +31,8 @@ class Proposals:
 
     def restore(self) -> Iterator[Candidate]:
         """Yield the rows that earlier calls were given."""
-        for encoded in self._state.proposals[: self._search.n_trials]:
+        recorded = self._state.proposals.get(self._plan.group, [])
+        for encoded in recorded[: self._search.n_trials]:
             key, drawn = self._new_key(), {k: decode(v) for k, v in encoded.items()}
             yield self._row(key, self._search.restore(key, drawn))
 
@@ -45,7 +46,7 @@ class Proposals:
             self._asked -= 1
             self._search.discard(key)
             raise
-        return Proposal(encode_params(drawn)), row
+        return Proposal(encode_params(drawn), self._plan.group), row
 
     def should_prune(self, row: Candidate, values: Sequence[float]) -> bool:
         keys = self._untold.get(row.id)
@@ -66,6 +67,6 @@ class Proposals:
             check_proposed(params, plan.constants)
             if isinstance(plan.options.fn, Command):
                 plan.options.fn.check(params, complete=False)
-        row = make_candidate(params, plan.folds, plan.seeds, {*params, *plan.over})
+        row = make_candidate(params, plan.folds, plan.seeds, {*params, *plan.over, *plan.by})
         self._untold.setdefault(row.id, []).append(key)
         return row

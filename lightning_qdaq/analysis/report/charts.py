@@ -11,11 +11,11 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from itertools import groupby
 
-from lightning_qdaq.analysis.curves import GREY, Curves, colour_of, spans_decades
-from lightning_qdaq.analysis.display.axes import Axis, category_axis, number_axis
+from lightning_qdaq.analysis.display.curves import GREY, Curves, colour_of, spans_decades
+from lightning_qdaq.analysis.display.summary import Summary
+from lightning_qdaq.analysis.display.timing import Stay, call_limits, place_names
 from lightning_qdaq.analysis.labels import row_labels
-from lightning_qdaq.analysis.summary import Summary
-from lightning_qdaq.analysis.timing import Stay, call_limits, place_names
+from lightning_qdaq.analysis.report.axes import Axis, category_axis, number_axis
 from lightning_qdaq.analysis.values import drawable, shorten, show_mean
 from lightning_qdaq.text import show_duration
 

@@ -12,14 +12,14 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from lightning_qdaq.analysis.ranking import Row
+from lightning_qdaq.analysis.verdict import Verdict
 from lightning_qdaq.errors import ArgumentError, QdaqError
 from lightning_qdaq.outcomes import TrialResult
+from lightning_qdaq.redaction import redact_values
 from lightning_qdaq.text import printable, show_slot, show_value
 
 if TYPE_CHECKING:
     import pandas
-
-    from lightning_qdaq.analysis.results import SweepResults
 
 Columns = dict[str, list[Any]]
 
@@ -42,7 +42,7 @@ class MissingPandasError(QdaqError, ImportError):
 def trial_columns(trials: Sequence[TrialResult]) -> Columns:
     columns = {name: [getattr(trial, name) for trial in trials] for name in _LEADING}
     for kind in ("params", "metrics"):
-        _spread(columns, kind, [getattr(trial, kind) for trial in trials], _TRAILING)
+        add_columns(columns, kind, [getattr(trial, kind) for trial in trials], _TRAILING)
     columns |= {name: [getattr(trial, name) for trial in trials] for name in _TRAILING}
     columns["slot"] = [slot and show_slot(slot) for slot in columns["slot"]]
     # People log a metric of this name themselves, and it keeps its column.
@@ -51,7 +51,7 @@ def trial_columns(trials: Sequence[TrialResult]) -> Columns:
 
 
 def row_columns(rows: Sequence[Row], metrics: Sequence[str]) -> Columns:
-    """``mean``, ``std``, ``low`` and ``high`` start with the metric's name if there are several."""
+    """Return the rows as columns. With several metrics, ``mean`` and so on get their prefixes."""
     numbers: Columns = {}
     for metric in metrics:
         samples = [row.metrics[metric] for row in rows]
@@ -61,7 +61,7 @@ def row_columns(rows: Sequence[Row], metrics: Sequence[str]) -> Columns:
             numbers[column] = [each[index] for each in values]
     numbers |= {name: [getattr(row, name) for row in rows] for name in _ROW}
     columns: Columns = {}
-    _spread(columns, "params", [row.params for row in rows], numbers)
+    add_columns(columns, "params", [row.params for row in rows], numbers)
     return columns | numbers
 
 
@@ -89,15 +89,30 @@ def csv_text(columns: Columns) -> str:
     return text.getvalue()
 
 
-def json_data(results: SweepResults, summary: Sequence[Row]) -> dict[str, Any]:
-    """Plain containers that strict JSON can hold."""
-    confirmation = results.confirmation
-    return {
-        "trials": [{name: _json(getattr(t, name)) for name in _JSON_TRIAL} for t in results],
-        "summary": [{name: _json(getattr(row, name)) for name in _JSON_ROW} for row in summary],
-        "warnings": results.warnings,
-        "confirmation": json_data(confirmation, confirmation.summary()) if confirmation else None,
+def trial_json(trial: TrialResult) -> dict[str, Any]:
+    """Return the trial as plain containers that strict JSON can hold."""
+    return _fields(trial, _JSON_TRIAL) | {"params": params_json(trial.params)}
+
+
+def row_json(row: Row) -> dict[str, Any]:
+    return _fields(row, _JSON_ROW) | {"params": params_json(row.params)}
+
+
+def verdict_json(verdict: Verdict) -> dict[str, Any]:
+    return _fields(verdict, ("state", "regret", "margin", "more_seeds")) | {
+        "text": str(verdict),
+        "winner": params_json(verdict.winner.params) if verdict.winner else None,
+        "rivals": [params_json(row.params) for row in verdict.rivals],
     }
+
+
+def params_json(params: Mapping[str, Any]) -> object:
+    return _json(redact_values(params))
+
+
+def to_json_rows(columns: Columns) -> list[dict[str, Any]]:
+    rows = zip(*columns.values(), strict=True)
+    return [dict(zip(columns, map(_json, row), strict=True)) for row in rows]
 
 
 def write_file(path: str | os.PathLike[str], text: str) -> Path:
@@ -114,10 +129,12 @@ def write_file(path: str | os.PathLike[str], text: str) -> Path:
     return file
 
 
-def _spread(
+def add_columns(
     columns: Columns, kind: str, values: Sequence[Mapping[str, Any]], reserved: Collection[str]
 ) -> None:
-    """Add a column for each name in ``values``."""
+    """Add a column for each name in ``values``. One whose name is taken gets ``kind`` as prefix."""
+    if kind == "params":
+        values = [redact_values(params) for params in values]
     for name in dict.fromkeys(name for mapping in values for name in mapping):
         columns[_free(kind, name, columns, reserved)] = [mapping.get(name) for mapping in values]
 
@@ -145,6 +162,10 @@ def _csv_cell(value: object) -> object:
     text = printable(show_value(value), keep="\n")
     # A spreadsheet would run such a cell as a formula; the apostrophe makes it text.
     return f"'{text}" if text.lstrip().startswith(("=", "+", "-", "@")) else text
+
+
+def _fields(record: object, names: Sequence[str]) -> dict[str, Any]:
+    return {name: _json(getattr(record, name)) for name in names}
 
 
 def _json(value: object) -> object:

@@ -4,17 +4,16 @@ from __future__ import annotations
 
 import os
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, overload
 
 from lightning_qdaq.analysis.display.ranking_table import Ranking, make_table
+from lightning_qdaq.analysis.display.records import csv_text, data_frame, row_columns, write_file
 from lightning_qdaq.analysis.display.table_style import Bold, Digits, Percent, Style
 from lightning_qdaq.analysis.display.tables import Table
-from lightning_qdaq.analysis.labels import count_statuses as count_statuses
-from lightning_qdaq.analysis.ranking import Row
-from lightning_qdaq.analysis.readings import score_name as score_name
-from lightning_qdaq.analysis.records import csv_text, data_frame, row_columns, write_file
+from lightning_qdaq.analysis.groups import Study
+from lightning_qdaq.analysis.ranking import Row, showing
+from lightning_qdaq.analysis.readings import At, ranking_notes, readings
 
 if TYPE_CHECKING:
     import pandas
@@ -46,18 +45,17 @@ class Summary(Sequence[Row]):
 
     def __getitem__(self, index: int | slice) -> Row | Summary:
         if isinstance(index, slice):
-            rows, places = self.ranking.rows[index], self.ranking.places[index]
-            return Summary(replace(self.ranking, rows=rows, places=places))
+            return Summary(self.ranking.only(range(len(self))[index]))
         return self.ranking.rows[index]
 
     def __str__(self) -> str:
-        return ranking_table(self).to_text()
+        return self.layout().to_text()
 
     def __repr__(self) -> str:
-        return ranking_table(self, limit=SHOWN_ROWS).to_text()
+        return self.layout(SHOWN_ROWS).to_text()
 
     def _repr_html_(self) -> str:
-        return ranking_table(self, limit=SHOWN_ROWS).to_html()
+        return self.layout(SHOWN_ROWS).to_html()
 
     def to_markdown(
         self,
@@ -105,7 +103,52 @@ class Summary(Sequence[Row]):
         text = csv_text(row_columns(self, self.metrics))
         return text if path is None else write_file(path, text)
 
+    def layout(self, limit: int | None = None, rest: str = "print()") -> Table:
+        """Return the table for a screen. ``rest`` names the way to see the rows past ``limit``."""
+        return make_table(self.ranking, Style(marks=True), limit, rest)
 
-def ranking_table(summary: Summary, *, limit: int | None = None, rest: str = "print()") -> Table:
-    """``rest`` names the way to see the rows past ``limit``."""
-    return make_table(summary.ranking, Style(marks=True), limit, rest)
+
+def summarize(study: Study, metric: object, at: At, warnings: Sequence[str]) -> Summary:
+    """Return the summary that ``SweepResults.summary`` describes."""
+    objective, design = study.objective, study.design
+    shown, remarks = readings(study.trials, objective.monitor, metric, at)
+    rows: list[Row] = []
+    places: list[int] = []
+    group_indices: list[int] = []
+    notes_by_group = []
+    confirmations = []
+    for index, group in enumerate(study.groups):
+        rows += showing(group.rows, shown)
+        places += range(1, len(group.rows) + 1)
+        group_indices += [index] * len(group.rows)
+        notes_by_group.append(ranking_notes(group.trials, group.rows, objective, group.design))
+        if group.confirmation_sentence:
+            confirmations.append(study.about(group, f"On new seeds: {group.confirmation_sentence}"))
+
+    notes = _merged_notes(study, notes_by_group)
+    if len(study.groups) > 1:
+        notes.append(f"Each value of {' and '.join(design.by)} has a ranking of its own.")
+    if design.over:
+        notes.append(f"A seed's value is its mean over {', '.join(design.over)}.")
+    ranking = Ranking(
+        rows=tuple(rows),
+        places=tuple(places),
+        groups=tuple(group_indices),
+        metrics=tuple(shown),
+        by=design.by,
+        verdicts=tuple(study.verdict_lines),
+        notes=(*notes, *remarks),
+        confirmations=tuple(confirmations),
+        warnings=tuple(warnings),
+    )
+    return Summary(ranking)
+
+
+def _merged_notes(study: Study, notes_by_group: Sequence[Sequence[str]]) -> list[str]:
+    """Return once what holds for all groups with scores, and the rest after each group's name."""
+    noted = [notes for notes in notes_by_group if notes]
+    common = [note for note in next(iter(noted), ()) if all(note in notes for notes in noted)]
+    merged = list(common)
+    for group, notes in zip(study.groups, notes_by_group, strict=True):
+        merged += [study.about(group, note) for note in notes if note not in common]
+    return merged

@@ -6,10 +6,10 @@ import math
 import statistics
 from collections.abc import Sequence
 
-from lightning_qdaq.analysis.curves import GREY, colour_of
-from lightning_qdaq.analysis.display.axes import Axis, category_axis, number_axis
-from lightning_qdaq.analysis.display.charts import STATUS_COLOURS, Chart
+from lightning_qdaq.analysis.display.curves import GREY, colour_of
 from lightning_qdaq.analysis.ranking import Row, read_score, sample
+from lightning_qdaq.analysis.report.axes import Axis, category_axis, number_axis
+from lightning_qdaq.analysis.report.charts import STATUS_COLOURS, Chart
 from lightning_qdaq.analysis.values import drawable, shorten, show_mean
 from lightning_qdaq.text import counted
 

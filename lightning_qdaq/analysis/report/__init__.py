@@ -1,0 +1,1 @@
+"""The report: a sweep as one self-contained web page."""
