@@ -51,7 +51,6 @@ class Call:
     mode: Mode | None
     threads: int
     code: StoredFingerprint
-    baseline: str | None = None
     baselines: list[str] = field(default_factory=list)
     by: list[str] = field(default_factory=list)
     over: list[str] = field(default_factory=list)
@@ -68,8 +67,6 @@ class Call:
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "objective", Objective(self.monitor, self.mode, self.score))
-        if self.baseline:
-            object.__setattr__(self, "baselines", [self.baseline])
 
 
 @dataclass(frozen=True, slots=True)

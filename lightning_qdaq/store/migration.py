@@ -39,6 +39,8 @@ def kind_of_class(name: str) -> str:
 def _upgrade_call(call: _Event) -> None:
     if "format" in call:
         return
+    baseline = call.pop("baseline", None)
+    call["baselines"] = [baseline] if baseline else []
     call["format"] = 2 if "races" in call else 1
     # These formats wrote "min" also for a call that gave no mode.
     call["assumes_min"] = call["mode"] == "min"

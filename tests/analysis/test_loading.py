@@ -24,7 +24,7 @@ def raced():
 def test_the_ranking_says_why_rows_left_and_which_is_the_baseline(raced):
     results = load_results(raced.path)
     assert order(results.summary()) == ["won", "next", "base", "poor", "slow"]
-    assert [line.split("  ")[-1] for line in str(results.summary()).splitlines()[4:7]] == [
+    assert [line.split("  ")[-1] for line in str(results.summary()).splitlines()[5:8]] == [
         "baseline",
         "dropped: clearly behind",
         "pruned: clearly behind",
@@ -108,7 +108,7 @@ def test_rows_of_different_code_stay_apart():
     old, new = Folder("old").seeds(1, 0.1, 0.2), Folder("new", code="2").seeds(1, 0.8, 0.9)
     results = load_results(old.path, new.path)
     assert [(row.code, row.n) for row in results.summary()] == [("new", 2), ("old", 2)]
-    assert str(results.summary()).split()[:3] == ["#", "x", "code"]
+    assert str(results.summary()).splitlines()[1].split()[:3] == ["#", "x", "code"]
     assert "in new ran other code than those in old (train.py)" in results.warnings[0]
     assert "higher with x=1 in new than with x=1 in old" in str(results.compare())
 

@@ -25,11 +25,13 @@ def summary():
 
 def cells(*values):
     table = str(results(*(trial({"x": value}, 0, 1.0) for value in values)).summary())
-    return [line.split()[1] for line in table.splitlines()[2 : 2 + len(values)]]
+    return [line.split()[1] for line in table.splitlines()[3 : 3 + len(values)]]
 
 
 def test_it_prints_mean_and_deviation_and_names_constants_once(summary):
-    assert [" ".join(line.split()) for line in str(summary).splitlines() if "--" not in line] == [
+    verdict, *lines = str(summary).splitlines()
+    assert verdict.startswith("Open: lr=0.01 leads, but lr=0.1 may be better")
+    assert [" ".join(line.split()) for line in lines if "--" not in line] == [
         "# lr val_acc seeds note",
         "1 0.01 0.9000 ± 0.0000 2/2",
         "2 0.1 0.7500 ± 0.0707 2/2 tied",
@@ -71,7 +73,7 @@ def test_rows_say_what_became_of_their_other_seeds():
         trial({"x": 3}, 0, 0.5, "pruned"),
     )
     assert [row.mixed for row in sweep.summary()] == [True, False, False]
-    assert [" ".join(line.split()) for line in str(sweep.summary()).splitlines()[2:5]] == [
+    assert [" ".join(line.split()) for line in str(sweep.summary()).splitlines()[3:6]] == [
         "1 1 1.0000 ± 0.0000 2/2 mixed",
         "2 2 nan 1/2 1 failed",
         "3 3 - 0/1 pruned",
