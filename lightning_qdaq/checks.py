@@ -7,6 +7,7 @@ import math
 import numbers
 import os
 import re
+import sys
 from collections.abc import Collection, Iterable, Sequence
 from datetime import timedelta
 
@@ -14,9 +15,11 @@ from lightning_qdaq.errors import ArgumentError
 from lightning_qdaq.text import printable
 
 
-def whole_number(name: str, value: object, least: int) -> int:
+def whole_number(name: str, value: object, least: int, most: int = sys.maxsize) -> int:
     if isinstance(value, bool) or not isinstance(value, numbers.Integral) or int(value) < least:
         raise ArgumentError(f"{name} must be a whole number of at least {least}, not {value!r}.")
+    if int(value) > most:
+        raise ArgumentError(f"{name} is too large: the limit is {most:,}.")
     return int(value)
 
 
@@ -136,5 +139,10 @@ def function_of(name: str, value: object, argument: str) -> None:
 
 
 def _real(value: object) -> float:
-    is_number = isinstance(value, numbers.Real) and not isinstance(value, bool)
-    return float(value) if is_number else math.nan  # type: ignore[arg-type]
+    """Return the number as a float, and NaN for what is none, or is beyond all floats."""
+    if isinstance(value, bool) or not isinstance(value, numbers.Real):
+        return math.nan
+    try:
+        return float(value)
+    except OverflowError:
+        return math.nan

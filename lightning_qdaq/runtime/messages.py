@@ -17,7 +17,11 @@ from lightning_qdaq.snapshot.process_state import ProcessState
 
 @dataclass(frozen=True)
 class Rules:
-    """What holds for every trial of a sweep."""
+    """What holds for every trial of a sweep.
+
+    Attributes:
+        out: The sweep's folder, if its results last.
+    """
 
     role: Role
     threads: int = 1
@@ -28,6 +32,7 @@ class Rules:
     prunes: bool = False
     score: ScoreRule | None = None
     code: FrozenCode | None = None
+    out: Path | None = None
 
     @property
     def objective(self) -> Objective:

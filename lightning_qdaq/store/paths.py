@@ -18,6 +18,7 @@ LAUNCHER_LOG = "launcher.log"
 TRIALS_LOCK = "trials.lock"
 HYDRA_JOBS = "hydra-jobs.json"
 JOBS = "jobs"
+TRIALS = "trials"
 CODE = COPIES
 EVALUATIONS = "evaluations"
 WEIGHT_WRITES = ".qdaq-writes"
@@ -37,15 +38,15 @@ def new_trial_folder(root: Path, name: str, trial_id: str) -> str:
     Its name needs no quoting in a shell, a glob or an override of Hydra's.
     """
     slug = re.sub(r"[^A-Za-z0-9.-]+", "_", name)[:60].strip("._-")
-    names = (f"trials/{slug}-{trial_id}{f'-{n}' if n > 1 else ''}" for n in itertools.count(1))
+    names = (f"{TRIALS}/{slug}-{trial_id}{f'-{n}' if n > 1 else ''}" for n in itertools.count(1))
     return next(name for name in names if not os.path.lexists(f"{root}/{name}"))
 
 
 def find_trial_folder(root: Path, trial_id: str) -> str:
     """Return the newest folder of a trial whose definition is lost."""
-    folders = (path for path in root.glob("trials/*") if f"-{trial_id}" in path.name)
+    folders = (path for path in root.glob(f"{TRIALS}/*") if f"-{trial_id}" in path.name)
     newest = max(folders, key=lambda path: (len(path.name), path.name), default=None)
-    return f"trials/{newest.name if newest else trial_id}"
+    return f"{TRIALS}/{newest.name if newest else trial_id}"
 
 
 def stage_folder(parent: Path, name: str) -> Path:

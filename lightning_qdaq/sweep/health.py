@@ -96,7 +96,7 @@ class Health:
         return False
 
     def succeeded(self, slot: SlotKey, trial: str) -> list[SlotKey]:
-        """Return the slots that this sets aside."""
+        """Take note of a success, and return the slots that it proves bad."""
         if slot not in self._usable:
             return []
         self._proven.add(slot)
@@ -121,6 +121,7 @@ class Health:
         return [s for s in usable if len(usable) > 1 and _weight(self._streaks[s]) >= _PROOF]
 
     def _is_bug(self, slot: SlotKey, failure: Failure) -> bool:
+        """Whether the failure has shown on enough slots to be the trials' own."""
         others = [f for other in self._slots - {slot} for f in self._streaks[other]]
         if slot in self._proven and failure in others:  # It has followed the trial to a good GPU.
             return True
@@ -133,5 +134,5 @@ class Health:
 
 
 def _weight(failures: list[Failure]) -> int:
-    """The seeds of one configuration fail alike, so together they count once."""
+    """Add up the evidence. The seeds of one configuration fail alike, so they count once."""
     return sum({failure.config: failure.weight for failure in failures}.values())

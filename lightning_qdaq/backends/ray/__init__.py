@@ -14,6 +14,8 @@ from lightning_qdaq.runtime.roles import Role
 
 
 class RayBackend(Backend):
+    passes_variables = False
+
     def check(self) -> list[Slot]:
         parse_request(self.options.devices)
         return []

@@ -25,7 +25,11 @@ def execute(folder: Path) -> int:
     print(printable(f"{folder}: {count_statuses(trials) or 'no trials'}"))
     if state.finished:
         return state.finished.exit_status
-    if any(trial.status in ("pending", "running", "interrupted") for trial in trials):
+    # A search or a race defines its trials as it goes, so those so far do not show that it is over.
+    # Only format 1 does not record a call's end.
+    is_end_recorded = not state.calls or state.calls[-1].format > 1
+    is_unfinished = any(trial.status in ("pending", "running", "interrupted") for trial in trials)
+    if is_end_recorded or is_unfinished:
         print("Its launcher ended before the sweep did. To go on, start it again.")
         return _KILLED
     return 1 if results.failed or results.confirmation.failed else 0

@@ -92,6 +92,7 @@ class Multirun:
                 "sweeper with no max_batch_size."
             )
         self._backend = find_backend(self._options)
+        self._backend.check_yaml_numbers()
         self._said: set[str] = set()
         self._has_failure = False
         # Already now, before the sweeper writes multirun.yaml into a folder that may be in use.
@@ -134,12 +135,12 @@ class Multirun:
         for job in jobs:
             distinct.setdefault(job.id, job)
         plan = plan_batch(self._options, self._backend, distinct, is_all=self._is_one_batch)
-        unsent = variables_left_behind(distinct) if self._options.backend == "ray" else ()
+        unsent = () if self._backend.passes_variables else variables_left_behind(distinct)
         for remark in (*remarks(distinct, len(jobs), self._seed_key), *unsent):
             if remark not in self._said:
                 self._said.add(remark)
                 log.info(printable(remark))
-        if not self._is_one_batch and self._options.backend == "local" and start_method() == "auto":
+        if not self._is_one_batch and self._backend.forks_launcher and start_method() == "auto":
             _warm_up()
         self._folder.jobs = distinct
         results = execute(plan, resume_hint=_RESUME, folder=self._folder).results
