@@ -1,3 +1,4 @@
+import itertools
 import json
 import math
 import shutil
@@ -7,7 +8,8 @@ from pathlib import Path
 
 import pytest
 
-from lightning_qdaq import run_sweep
+from lightning_qdaq import load_results, run_sweep
+from tests.analysis.samples import Folder
 from tests.processes import Call, in_process, wait_until
 
 
@@ -110,3 +112,24 @@ def test_an_ascii_terminal_and_a_closed_pipe_cause_no_traceback(folder, monkeypa
     with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE) as process:
         process.stdout.close()
         assert process.stderr.read() == b""
+
+
+def test_status_gives_each_groups_verdict_and_prints_the_papers_table(qdaq):
+    study = Folder("study", by=["method", "data"])
+    for method, data, seed in itertools.product("ab", "xy", range(3)):
+        for lr in (1, 2):
+            acc = 0.5 + 0.2 * (method == "b") + 0.1 * lr + seed / 1000
+            study.run({"method": method, "data": data, "lr": lr}, seed, {"acc": acc, "err": -acc})
+
+    assert qdaq("status", "study").out.splitlines()[1].startswith("[method=a data=x] Decided: lr=2")
+    groups = json.loads(qdaq("status", "study", "--json").out)["groups"]
+    assert groups[3]["params"] == {"method": "b", "data": "y"}
+    assert [group["verdict"]["state"] for group in groups] == ["decided"] * 4
+    assert len(json.loads(qdaq("status", "study", "--json", "--by", "data").out)["groups"]) == 2
+
+    table = load_results("study").table("method", "data", metric="err", mode="min")
+    options = ["--table", "--metric", "err", "--format", "latex"]
+    assert qdaq("status", "study", *options, "--metric-mode", "min").out == f"{table.to_latex()}\n"
+    assert "--metric-mode" in qdaq("status", "study", *options).err
+    cells = json.loads(qdaq("status", "study", "--table", "data", "--json").out)["cells"]
+    assert [(cell["method"], cell["lr"]) for cell in cells] == [("b", 2)] * 2

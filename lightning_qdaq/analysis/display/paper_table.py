@@ -245,8 +245,9 @@ def make_paper_table(
         is_like_score = read is read_score or differ_only_by_split(name, objective.monitor or "")
         if not is_like_score:
             raise ArgumentError(
-                f"A table of {name!r} needs mode='min' or mode='max', to know which of its values "
-                "is the best. The cells are chosen by the score either way."
+                f"A table of {name!r} needs mode='min' or mode='max' (for qdaq status, "
+                "--metric-mode), to know which of its values is the best. The score chooses the "
+                "cells either way."
             )
         mode = objective.require_direction("A table of the score")
     cells = fill_cells(study, row_names, column_names, read, mode)
