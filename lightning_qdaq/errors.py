@@ -54,9 +54,10 @@ class ScoreError(SweepError, ArgumentError):
 class TrialFailure(QdaqError):
     """Fails a trial with a message that says it all, so that a traceback would only hide it."""
 
-    def __init__(self, message: str, *, signalled: bool = False) -> None:
+    def __init__(self, message: str, *, signalled: bool = False, killed: bool = False) -> None:
         super().__init__(message)
-        self.signalled = signalled
+        self.signalled = signalled  # A signal that asks processes to stop was the cause.
+        self.killed = killed  # SIGKILL was.
 
 
 class Pruned(SystemExit):

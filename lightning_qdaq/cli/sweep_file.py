@@ -17,7 +17,8 @@ from lightning_qdaq.errors import ArgumentError
 from lightning_qdaq.options import Options
 
 _OPTIONS = [option.name for option in fields(Options) if option.name not in ("fn", "search")]
-_OF_COMMAND = ("env", "scrape", "metrics_file", "labels", "per_rank")
+_PATHS = ("metrics_file", "last_checkpoint", "best_checkpoint", "cwd")
+_OF_COMMAND = ("env", "scrape", *_PATHS, "labels", "per_rank")
 _KEYS = ["target", "command", *_OF_COMMAND, "search", *_OPTIONS]
 # What other tools call our keys, where the spelling would not lead there.
 _SYNONYMS = {
@@ -57,6 +58,11 @@ def _interpret(root: Node) -> SweepFile:
     if not isinstance(root.value, dict):
         raise ArgumentError("expected lines such as `target: train.py:train`. See qdaq run --help.")
     entries: dict[str, Node] = root.value
+    if _is_for_wandb(entries):
+        raise ArgumentError(
+            "this is a sweep file of Weights & Biases (W&B), which has other keys. The section "
+            "'Moving from W&B' in docs/other-tools.md shows how to translate it."
+        )
     for key, node in entries.items():
         if key not in _KEYS:
             raise LineError(node.line, _unknown(str(key)))
@@ -69,6 +75,12 @@ def _interpret(root: Node) -> SweepFile:
     if "search" in entries and entries["search"].value is not None:
         options["search"] = read_search(entries["search"], _refuse_bare_list)
     return SweepFile(_work(entries), options)
+
+
+def _is_for_wandb(entries: dict[str, Node]) -> bool:
+    method = entries.get("method")
+    has_method = method is not None and method.value in ("grid", "random", "bayes")
+    return "parameters" in entries and (has_method or "program" in entries)
 
 
 def _unknown(key: str) -> str:
@@ -123,7 +135,7 @@ def _work(entries: dict[str, Node]) -> Target | Command:
 
 def _keyword(key: str, node: Node) -> Any:
     """The value of one of ``Command``'s keywords, which checks it further."""
-    if key == "metrics_file":
+    if key in _PATHS:
         return _text(node, key)
     if key not in _MAPPINGS:
         _refuse_bare_list(node)

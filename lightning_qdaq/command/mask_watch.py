@@ -29,7 +29,8 @@ def watching_program(send: Send, process: subprocess.Popen[bytes]) -> Iterator[N
     """Kill the program if it strays during the block, and then raise ``TrialFailure``."""
     held, over = held_gpus(), threading.Event()
     findings: list[str] = []
-    if (script := _script_that_sets_mask(process.args)) and cards():
+    script = _script_that_sets_mask(process.args)
+    if script and cards():
         send(Notice(f"{script} sets {MASK}, which can take a trial off its slot. {REMEDY}"))
 
     def watch() -> None:
@@ -58,7 +59,10 @@ def watching_program(send: Send, process: subprocess.Popen[bytes]) -> Iterator[N
 
 
 def _script_that_sets_mask(arguments: object) -> str | None:
-    """The only sign where the driver hides process ids, as it does from most containers."""
+    """Return a script among the arguments that assigns the mask.
+
+    That is the only sign where the driver hides process ids, as it does from most containers.
+    """
     for word in map(str, arguments if isinstance(arguments, list) else ()):
         with suppress(OSError):
             is_script = word.endswith(".py") and Path(word).is_file()
@@ -68,7 +72,7 @@ def _script_that_sets_mask(arguments: object) -> str | None:
 
 
 def _other_mask(family: Sequence[psutil.Process], held: Sequence[str]) -> str | None:
-    """What a shell script has exported. A process's later changes to its own do not show."""
+    """Describe a mask that a shell script has exported. Later changes do not show."""
     for member in family:
         with suppress(psutil.Error):
             variables = member.environ()
@@ -82,6 +86,7 @@ def _other_mask(family: Sequence[psutil.Process], held: Sequence[str]) -> str | 
 
 
 def _other_gpu(family: Sequence[psutil.Process], held: Sequence[str]) -> str | None:
+    """Describe a GPU outside the slot on which one of the processes has memory."""
     if any(name.startswith("MIG-") for name in held):
         return None  # Its processes are also listed under the instance's card.
     pids = {member.pid for member in family}

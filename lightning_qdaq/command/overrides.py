@@ -18,6 +18,7 @@ _ALIASES = "aliases"  # In the sweep's folder.
 
 
 def override(name: str, value: object) -> str:
+    """Return the override that sets ``name`` to ``value``."""
     return f"{name}={_written(value)}"
 
 
@@ -26,7 +27,7 @@ def is_unquoted_override(word: str) -> bool:
 
 
 def plain_path_to(trial_folder: Path, scratch: Path) -> Path:
-    """A path that needs no quotes, which other programs would take for part of it.
+    """Return a path that needs no quotes, which other programs would take for part of it.
 
     A link in the sweep's folder is preferred, since a program may store the path.
     """
@@ -54,7 +55,8 @@ def _written(value: object) -> str:
         return f"[{','.join(map(_written, value))}]"
     if isinstance(value, Mapping):
         return f"{{{','.join(f'{_key(key)}:{_written(item)}' for key, item in value.items())}}}"
-    if _PLAIN_WORD.fullmatch(text := as_text(value)):
+    text = as_text(value)
+    if _PLAIN_WORD.fullmatch(text):
         return text
     # A backslash escapes only before a quote, the closing one included.
     escaped = re.sub(r"(\\*)('|\Z)", lambda m: m[1] * 2 + (m[2] and "\\'"), text)
@@ -62,5 +64,5 @@ def _written(value: object) -> str:
 
 
 def _key(key: object) -> str:
-    """A key cannot be quoted."""
+    """Return a dict's key with escapes, since it cannot be quoted."""
     return re.sub(r"[\\()\[\]{}:=, \t]", r"\\\g<0>", as_text(key))

@@ -4,168 +4,218 @@ from __future__ import annotations
 
 import json
 import os
-import re
 import shlex
 import signal
 import subprocess
 import time
-from collections.abc import Mapping
 from contextlib import ExitStack, closing
-from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
+from lightning_qdaq.command.checkpoints import ScoredWeights, find_unused_checkpoint
 from lightning_qdaq.command.command_line import as_text
+from lightning_qdaq.command.history import ProgramHistory, has_position
+from lightning_qdaq.command.invocation import Invocation, Resuming
 from lightning_qdaq.command.mask_watch import watching_program
-from lightning_qdaq.command.program_results import PrintedResults, SavedResults
+from lightning_qdaq.command.printed import PrintedResults
+from lightning_qdaq.command.saved import SavedResults
 from lightning_qdaq.errors import Pruned, TrialFailure
+from lightning_qdaq.outcomes import Reason
+from lightning_qdaq.redaction import find_secrets, redact_arguments, redact_text
 from lightning_qdaq.runtime import diagnosis
 from lightning_qdaq.runtime.program import Relay
 from lightning_qdaq.runtime.session import Session
 from lightning_qdaq.runtime.watching import ProgramWatch
 from lightning_qdaq.store import paths
-from lightning_qdaq.store.events import Cause, Doubt
-from lightning_qdaq.system.signals import STACK_SIGNAL, STOP_SIGNALS, describe_death
+from lightning_qdaq.store.events import Cause, Doubt, Notice
+from lightning_qdaq.system.signals import STACK_SIGNAL, STOP_SIGNALS, Termination, describe_death
 from lightning_qdaq.trial import SOCKET_VARIABLE
 
 _POLL_SECONDS = 0.02
-_PRUNED_SECONDS = 3.0  # From SIGTERM to SIGKILL.
 _SEARCHED_BYTES = 256_000  # Of the output's end, for the cause of a failure.
 
 
-@dataclass(frozen=True)
-class Invocation:
-    """A ``Command`` that is filled in for one attempt.
-
-    Attributes:
-        owns_file: Whether no other trial has the same ``metrics_file``.
-        resumes: Whether the program goes on from an earlier attempt; ``None`` if it may.
-        starts_ranks: Whether the program starts the ranks itself.
-    """
-
-    arguments: list[str]
-    env: dict[str, str]
-    params: dict[str, Any]
-    scrape: Mapping[str, re.Pattern[str]]
-    metrics_file: Path | None
-    owns_file: bool
-    resumes: bool | None
-    starts_ranks: bool
-
-
 def run_program(session: Session, invocation: Invocation, scratch: Path) -> None:
-    """``scratch`` is a private folder that lasts as long as the call."""
+    """Run the program and report its results. ``scratch`` is a private folder for this call."""
     with ExitStack() as cleanup:
-        _Run(session, invocation, scratch, cleanup).run()
+        _ProgramRun(session, invocation, scratch, cleanup).run()
 
 
-class _Run:
+class _ProgramRun:
+    """One rank's run of the program. Only the first rank reads results and checkpoints."""
+
     def __init__(
         self, session: Session, invocation: Invocation, scratch: Path, cleanup: ExitStack
     ) -> None:
-        self._session, self._invocation, self._scratch = session, invocation, scratch
+        self._session = session
+        self._invocation = invocation
+        self._scratch = scratch
         context = session.context
-        self._log = context.log or context.dir / paths.LOG
+        log = context.log or context.dir / paths.LOG
         if invocation.scrape and context.rank:  # Or each rank's numbers would be scraped.
-            self._log = self._log.with_stem(f"{self._log.stem}-rank{context.rank}")
-        self._output = cleanup.enter_context(self._log.open("ab"))
-        self._reader = cleanup.enter_context(self._log.open("rb"))
-        self._start = self._reader.seek(0, os.SEEK_END)
-        self._printed = self._saved = None
-        if invocation.scrape and not context.rank:
-            self._printed = PrintedResults(
-                session, invocation.scrape, self._reader, resumes=invocation.resumes
-            )
-        if invocation.metrics_file and not context.rank:
-            self._saved = SavedResults(
-                session, invocation.metrics_file, cleanup, is_own=invocation.owns_file
-            )
-        # The program need not be able to import the classes of the caller.
-        plain = json.loads(json.dumps(invocation.params, default=as_text))
+            log = log.with_stem(f"{log.stem}-rank{context.rank}")
+        self._output = cleanup.enter_context(log.open("ab"))
+        self._reader = cleanup.enter_context(log.open("rb"))
+        self._output_start = self._reader.seek(0, os.SEEK_END)
+        self._history = ProgramHistory(session)
+        self._printed: PrintedResults | None = None
+        self._saved: SavedResults | None = None
+        self._weights: ScoredWeights | None = None
+        self._unused_checkpoint: Path | None = None
+        if context.rank == 0:
+            self._prepare_results(cleanup)
         self._relay = Relay(
             session,
-            plain,
+            # The program need not be able to import the classes of the caller.
+            json.loads(json.dumps(invocation.params, default=as_text)),
             scratch / "socket",
             starts_ranks=invocation.starts_ranks,
-            catch_up=self._printed.catch_up if self._printed else None,
+            forward=self._history.forward,
+            catch_up=self._read_output if self._printed or self._saved else None,
         )
         cleanup.callback(self._relay.close)
         watch = ProgramWatch(session, scratch, invocation.arguments)
         self._watch = cleanup.enter_context(closing(watch))
 
     def run(self) -> None:
+        try:
+            self._check_exit(self._run_process())
+            self._collect()
+        except BaseException:
+            if self._saved and not self._session.pruned:
+                self._saved.catch_up()
+            if self._weights:
+                self._weights.report_unfinished()
+            raise
+        finally:
+            self._point_out_starting_over()
+
+    def _prepare_results(self, cleanup: ExitStack) -> None:
+        invocation, history, context = self._invocation, self._history, self._session.context
+        if invocation.scrape:
+            self._printed = PrintedResults(
+                history, invocation.scrape, self._reader, invocation.resuming
+            )
+        if invocation.metrics_file:
+            self._saved = SavedResults(history, invocation, cleanup)
+        self._weights = ScoredWeights(history, invocation.checkpoints)
+        if context.attempt > 1 and invocation.resuming is not Resuming.FROM_CHECKPOINT:
+            self._unused_checkpoint = find_unused_checkpoint(context.dir)
+
+    def _run_process(self) -> int:
+        """Return the program's exit status, or raise ``Pruned``."""
         process, rules = self._spawn(), self._session.context.rules
+        termination = Termination(process.send_signal)
         if rules.timeout or rules.stall:
             signal.signal(STACK_SIGNAL, lambda *_: self._relay.show_stacks(process))
         with watching_program(self._session.send, process):
             try:
-                self._serve(process)
-            except BaseException:
+                self._serve(process, termination)
+            except TrialFailure:  # Its results cannot be read, so the rest would be wasted.
+                self._printed = self._saved = None
+                termination.begin(time.monotonic())
+                self._serve(process, termination)
+                raise
+            except BaseException:  # The supervisor decides how long it may take to stop.
                 process.terminate()
-                self._serve(process)
+                self._serve(process, termination)
                 raise
         if self._session.pruned:
             raise Pruned
-        self._check_exit(process.returncode)
-        self._collect()
+        return process.returncode
 
     def _spawn(self) -> subprocess.Popen[bytes]:
-        arguments, env = self._invocation.arguments, self._invocation.env
-        path = os.pathsep.join(filter(None, [str(self._scratch), env.get("PYTHONPATH")]))
-        env = env | {SOCKET_VARIABLE: str(self._scratch / "socket"), "PYTHONPATH": path}
+        invocation = self._invocation
+        path = os.pathsep.join(filter(None, [str(self._scratch), invocation.env.get("PYTHONPATH")]))
+        env = invocation.env | {SOCKET_VARIABLE: str(self._scratch / "socket"), "PYTHONPATH": path}
         try:
-            return subprocess.Popen(arguments, env=env, stdout=self._output, stderr=self._output)
+            return subprocess.Popen(
+                invocation.arguments,
+                cwd=invocation.cwd,
+                env=env,
+                stdout=self._output,
+                stderr=self._output,
+            )
         except (OSError, ValueError) as error:
-            raise TrialFailure(f"Cannot run {shlex.join(arguments)}: {error}") from error
+            raise TrialFailure(f"Cannot run {self._shown_command()}: {error}") from error
 
-    def _serve(self, process: subprocess.Popen[bytes]) -> None:
-        """Until ``process`` has exited, and all that it has said is passed on."""
-        deadline = None
+    def _serve(self, process: subprocess.Popen[bytes], termination: Termination) -> None:
+        """Pass on what the program says, until it has exited and nothing is left."""
         while process.poll() is None:
             self._watch.pass_on_notes()
-            is_behind = self._printed is not None and self._printed.step()
+            is_behind = self._printed is not None and self._printed.poll()
             self._relay.step(0 if is_behind else _POLL_SECONDS)
+            if self._saved and not self._session.pruned:
+                self._saved.poll()
             if self._session.pruned and not self._relay.has_told_to_prune:
-                if deadline is None:
-                    process.terminate()
-                    deadline = time.monotonic() + _PRUNED_SECONDS
-                elif time.monotonic() > deadline:
-                    process.kill()
+                termination.begin(time.monotonic())
+            termination.poll(time.monotonic())
         while self._relay.step(0):
             pass
+        self._read_output()
+
+    def _read_output(self) -> None:
         if self._printed and not self._session.pruned:
             self._printed.catch_up()
 
     def _check_exit(self, code: int) -> None:
-        if number := self._relay.signal or max(-code, 0):
+        number = self._relay.signal or max(-code, 0)
+        if number:
             error = describe_death("The program", number)
-            # Such as CUDA's complaint before an abort.
-            error += self._ending() if number not in (*STOP_SIGNALS, signal.SIGKILL) else ""
-            raise TrialFailure(error, signalled=number in STOP_SIGNALS)
+            if number not in (*STOP_SIGNALS, signal.SIGKILL):
+                error += self._ending()  # Such as CUDA's complaint before an abort.
+            is_kill = number == signal.SIGKILL
+            raise TrialFailure(error, signalled=number in STOP_SIGNALS, killed=is_kill)
         if code:
-            command = shlex.join(self._invocation.arguments)
             raise TrialFailure(
-                f"{command} exited with status {code}.{self._ending()}",
+                f"{self._shown_command()} exited with status {code}.{self._ending()}",
                 signalled=code - 128 in STOP_SIGNALS,
             )
 
     def _collect(self) -> None:
-        session, monitor = self._session, self._session.context.rules.monitor
+        """Report the last results of a program that has succeeded."""
+        session, monitor = self._session, self._history.objective.monitor
         lacks = self._printed.finish() if self._printed else {}
         if session.pruned:
             raise Pruned
         if self._saved:
-            self._saved.report()
+            self._saved.finish()
         if monitor in lacks or (lacks and not monitor):
-            session.send(Cause("hopeless", text := " ".join(lacks.values())))
+            text = " ".join(lacks.values())
+            session.send(Cause(Reason.HOPELESS, text))
             raise TrialFailure(text + self._ending())
         for text in lacks.values():
             session.send(Doubt(f"{text} Correct it in scrape, or leave it out."))
+        if self._weights:
+            self._weights.report()
+
+    def _point_out_starting_over(self) -> None:
+        """Name the remedy if a retry has not used a checkpoint that lay in its folder."""
+        history, invocation = self._history, self._invocation
+        has_only_grown = self._saved is not None and self._saved.has_only_grown
+        if self._unused_checkpoint is None or (history.inherited and not has_only_grown):
+            return
+        name = self._unused_checkpoint.relative_to(self._session.context.dir).as_posix()
+        steps = []
+        if name != f"{paths.CHECKPOINTS}/{paths.LAST_CHECKPOINT}":
+            steps.append(f"give the Command last_checkpoint='{{dir}}/{name}'")
+        if not invocation.takes_checkpoint:
+            steps.append("pass {checkpoint} to the program's option for that, such as ckpt_path")
+        remedy = f"To resume, {', and '.join(steps) or 'pass {checkpoint} to the program'}."
+        has_gone_back = not history.inherited and any(map(has_position, history.earlier))
+        if has_gone_back or invocation.takes_checkpoint or invocation.resuming is Resuming.NO:
+            self._session.send(Doubt(f"A retry started over, beside the file {name}. {remedy}"))
+        else:
+            text = f"A retry was not given the file {name}. Unless it found that by itself, it"
+            self._session.send(Notice(f"{text} started over. {remedy}"))
+
+    def _shown_command(self) -> str:
+        return shlex.join(redact_arguments(self._invocation.arguments))
 
     def _ending(self) -> str:
-        """Of this attempt's output."""
+        """Return the end of this attempt's output, as the last part of an error."""
         end = self._reader.seek(0, os.SEEK_END)
-        self._reader.seek(start := max(self._start, end - _SEARCHED_BYTES))
+        start = self._reader.seek(max(self._output_start, end - _SEARCHED_BYTES))
         text = self._reader.read(max(end - start, 0)).decode(errors="replace")
-        excerpt = diagnosis.excerpt(text)
+        secrets = find_secrets(self._invocation.arguments, self._invocation.env)
+        excerpt = diagnosis.excerpt(redact_text(text, secrets))
         return excerpt and f"{diagnosis.OUTPUT_FOLLOWS}\n{excerpt}"

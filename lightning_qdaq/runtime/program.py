@@ -25,12 +25,14 @@ from lightning_qdaq.trial import Trial
 
 @dataclass(frozen=True)
 class _Welcome:
+    """What a process of the program learns as it joins the trial."""
+
     context: Context
     params: dict[str, Any]
     count: int
     phases: dict[str, float]
     starts_ranks: bool
-    is_scraped: bool
+    shares_history: bool
 
 
 @dataclass(frozen=True)
@@ -40,20 +42,26 @@ class _HowMany:
 
 @dataclass(frozen=True)
 class _Signalled:
+    """Says that the program has got a signal which asks it to stop."""
+
     number: int
 
 
 class _ProgramSession(Session):
+    """The session in a process of the program."""
+
     def __init__(self, welcome: _Welcome, channel: Channel) -> None:
         super().__init__(welcome.context, ChannelLink(channel), is_program=True)
-        self.count, self.phases, self._channel = welcome.count, welcome.phases, channel
+        self._channel = channel
+        self.count = welcome.count
+        self.phases = welcome.phases
 
     def note_signal(self, number: int) -> None:
         self._channel.send(_Signalled(number))
 
 
-class _ScrapedSession(_ProgramSession):
-    """The relay adds to the history too, so only it knows the length."""
+class _SharingSession(_ProgramSession):
+    """A session whose history also grows by scraped or saved results, so it asks for the length."""
 
     @property
     def count(self) -> int:
@@ -73,8 +81,9 @@ class _ScrapedSession(_ProgramSession):
 
 
 def join_trial(address: str) -> Trial | None:
-    """In the program: the trial that it runs in, or ``None`` if that has ended."""
-    channel = Channel(connection := socket.socket(socket.AF_UNIX))
+    """Return the trial that this program runs in, or ``None`` if that has ended."""
+    connection = socket.socket(socket.AF_UNIX)
+    channel = Channel(connection)
     try:
         connection.connect(address)
         welcome: _Welcome = channel.receive()
@@ -86,19 +95,21 @@ def join_trial(address: str) -> Trial | None:
     if welcome.starts_ranks:
         rank = int(os.environ.get("RANK") or os.environ.get("LOCAL_RANK") or 0)
         welcome = replace(welcome, context=replace(welcome.context, rank=rank))
-    is_scraped = welcome.is_scraped and welcome.context.rank == 0
-    session = (_ScrapedSession if is_scraped else _ProgramSession)(welcome, channel)
+    shares_history = welcome.shares_history and welcome.context.rank == 0
+    session = (_SharingSession if shares_history else _ProgramSession)(welcome, channel)
     guard_program(session.send)
     watch_from_now(os.path.dirname(address))
     return session.trial(welcome.params)
 
 
 class Relay:
-    """In the trial: passes on what the program's processes report.
+    """Passes on, in the trial's own process, what the program's processes report.
 
     Args:
         starts_ranks: Whether the program starts ranks itself, which then say which they are.
-        catch_up: Reports what the program has printed so far, if its output is scraped.
+        forward: Passes on one message, and returns whether the trial is pruned.
+        catch_up: Reports what the program has printed so far. ``None`` if the history gets no
+            reports but the program's own.
 
     Attributes:
         has_told_to_prune: Whether the program knows that it is pruned, and ends by itself.
@@ -112,15 +123,18 @@ class Relay:
         address: Path,
         *,
         starts_ranks: bool,
+        forward: Callable[[Progress], bool],
         catch_up: Callable[[], None] | None,
     ) -> None:
         self.has_told_to_prune = False
-        self._starts_ranks, self._catch_up = starts_ranks, catch_up
         self.signal: int | None = None
+        self._starts_ranks = starts_ranks
+        self._forward = forward
+        self._catch_up = catch_up
         self._session = session
         self._params = params
         self._pids: dict[Channel, int | None] = {}
-        self._told: dict[Channel, int] = {}
+        self._told_counts: dict[Channel, int] = {}
         self._listener = socket.socket(socket.AF_UNIX)
         self._listener.bind(os.fspath(address))
         self._listener.listen()
@@ -146,11 +160,20 @@ class Relay:
             if isinstance(source, Channel):
                 self._hear(source)
             else:
-                channel, session = Channel(source.accept()[0]), self._session
-                state = (session.context, self._params, session.count, session.phases)
-                channel.send(_Welcome(*state, self._starts_ranks, self._catch_up is not None))
-                self._pids[channel] = None
+                self._welcome(Channel(source.accept()[0]))
         return bool(ready)
+
+    def _welcome(self, channel: Channel) -> None:
+        welcome = _Welcome(
+            context=self._session.context,
+            params=self._params,
+            count=self._session.count,
+            phases=self._session.phases,
+            starts_ranks=self._starts_ranks,
+            shares_history=self._catch_up is not None,
+        )
+        channel.send(welcome)
+        self._pids[channel] = None
 
     def _hear(self, channel: Channel) -> None:
         for message in channel.drain():
@@ -161,17 +184,19 @@ class Relay:
             elif isinstance(message, _HowMany):
                 if self._catch_up:
                     self._catch_up()
-                self._told[channel] = self._session.count
+                self._told_counts[channel] = self._session.count
                 channel.send(self._session.count)
             else:
-                if isinstance(message, Report) and message.index == self._told.get(channel):
-                    # Another of the program's processes may have printed since.
-                    message = replace(message, index=self._session.count)
-                # The program has held back what its rank must not tell.
-                prune = self._session.send(message, from_any_rank=True)
-                if isinstance(message, Report) and message.awaits_verdict:
-                    channel.send(Verdict(prune))
-                    self.has_told_to_prune = prune
+                self._pass_on(channel, message)
         if channel.at_end:
             del self._pids[channel]
             channel.close()
+
+    def _pass_on(self, channel: Channel, message: Progress) -> None:
+        if isinstance(message, Report) and message.index == self._told_counts.get(channel):
+            # Another of the program's processes may have printed since.
+            message = replace(message, index=self._session.count)
+        is_pruned = self._forward(message)
+        if isinstance(message, Report) and message.awaits_verdict:
+            channel.send(Verdict(is_pruned))
+            self.has_told_to_prune = is_pruned

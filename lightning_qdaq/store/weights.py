@@ -8,7 +8,7 @@ from pathlib import Path
 
 from lightning_qdaq.objective import Objective
 from lightning_qdaq.outcomes import DoubtKind
-from lightning_qdaq.store import paths
+from lightning_qdaq.store import paths, program_files
 from lightning_qdaq.store.events import UNNUMBERED_FIT, Doubt
 from lightning_qdaq.store.record import Record
 
@@ -27,7 +27,10 @@ def scored_checkpoint(
     if holder or checkpoint is None or index is None:
         return checkpoint, None
     is_last = checkpoint.name == paths.LAST_CHECKPOINT
-    if as_run and not (record.is_kept and _is_missed(record, index, objective, is_last=is_last)):
+    is_missed = _is_missed(record, index, objective, is_last=is_last)
+    if checkpoint in program_files.last_checkpoints(root / record.trial.dir):
+        is_last = is_missed = True  # It would have been a holder, were the score its last report.
+    if as_run and not (record.is_kept and is_missed):
         return checkpoint, None
     text = (
         "The weights that gave the score were not saved, or are gone: the checkpoint holds those "
@@ -41,6 +44,7 @@ def scored_checkpoint(
 def last_checkpoint(root: Path, record: Record) -> Path | None:
     """Return the newest checkpoint from which an attempt may go on, of any stage."""
     found = paths.last_checkpoints(f"{root}/{record.trial.dir}/{paths.CHECKPOINTS}")
+    found += program_files.last_checkpoints(root / record.trial.dir)
     with suppress(OSError):  # A running trial may be replacing one.
         found.sort(key=os.path.getmtime)
     return found[-1] if found else None

@@ -102,6 +102,7 @@ def test_a_programs_failure_has_its_cause():
         ("true {amp:--precision 16}", {"amp": [True]}, "cut off by a space"),
         ("true {amp:--amp}", {"amp": ["false"]}, "Use the Boolean"),
         ("true {lr:.3f}", {"lr": [1]}, "is no format"),
+        ("true {a...},{b...}", {"a": [[1]], "b": [[2]]}, "holds two lists"),
     ],
 )
 def test_a_template_that_does_not_fit_is_refused(template, grid, message):
@@ -115,9 +116,43 @@ def test_flags_labels_and_parameters_that_only_some_configurations_have():
     configs = [{"method": "a", "amp": True, "ema": 1}, {"method": "b", "amp": False, "m": 0}]
     results = sweep(Command(template, labels=["method"]), configs=configs)
     assert [result.log.read_text("utf-8") for result in results] == [
-        "--amp +ema=on {amp:--amp} x={a:1} \u00a0 --amp=True --ema=1\n",
-        "--m=0 {amp:--amp} x={a:1} \u00a0 --amp=False --m=0\n",
+        "--amp +ema=on {amp:--amp} x={a:1} \u00a0\n",
+        "--m=0 {amp:--amp} x={a:1} \u00a0 --m=0\n",
     ]
+
+
+def test_a_list_fills_an_option_that_takes_several_values():
+    command = Command("net --layers {layers...} --tag={tags...} {{a...}} {params}")
+    arguments = command.arguments({"layers": [64, 32], "tags": ("a b", "c"), "lr": 0.1})
+    assert arguments == [
+        "net",
+        "--layers",
+        "64",
+        "32",
+        "--tag=a b",
+        "--tag=c",
+        "{a...}",
+        "--lr=0.1",
+    ]
+    assert command.arguments({"layers": 8, "tags": []}) == ["net", "--layers", "8", "{a...}"]
+
+
+@pytest.mark.parametrize(("per_rank", "seen"), [(None, "//"), (True, "0/0/1")])
+def test_a_program_on_one_device_gets_a_rank_only_on_request(per_rank, seen):
+    command = Command(["sh", "-c", "echo $RANK/$LOCAL_RANK/$WORLD_SIZE"], per_rank=per_rank)
+    assert sweep(command)[0].log.read_text() == f"{seen}\n"
+
+
+@pytest.mark.parametrize("template", ["./job.sh", "sh job.sh --config=a.yaml", "python -m job"])
+def test_a_program_works_in_its_trials_folder_and_its_script_is_still_found(template):
+    Path("a.yaml").write_text("1")
+    Path("job.sh").write_text('#!/bin/sh\n[ -z "$1" ] || cat "${1#*=}" && echo acc > m.csv')
+    Path("job.sh").write_text(Path("job.sh").read_text() + " && echo 3 >> m.csv")
+    Path("job.sh").chmod(0o755)
+    Path("job.py").write_text("open('m.csv', 'w').write('acc\\n3')")
+    command = Command(template, cwd="{dir}", metrics_file="m.csv")
+    results = sweep(command, seeds=[0, 1], monitor="acc", mode="max", out="out[1]")
+    assert [(r.score, (r.dir / "m.csv").exists()) for r in results] == [(3, True)] * 2
 
 
 def test_an_option_that_would_lose_its_value_is_pointed_out():
@@ -140,6 +175,11 @@ def test_an_option_that_would_lose_its_value_is_pointed_out():
         ({"metrics_file": "{folder}/a.json"}, "uses {folder}"),
         ({"labels": ["name"]}, "label 'name' is none"),
         ({"per_rank": "no"}, "True, False or None"),
+        ({"cwd": ""}, "must be a path"),
+        ({"env": {"A": "{a...}"}}, "only the template can take"),
+        ({"last_checkpoint": "out/last.pt"}, "the same file for several trials"),
+        ({"best_checkpoint": "/best.pt", "cwd": "{dir}"}, "the same file for several trials"),
+        ({"last_checkpoint": "{dir}/*"}, "all of the trial's folder"),
     ],
 )
 def test_options_that_do_not_fit_are_refused(options, message):
@@ -159,7 +199,7 @@ def test_options_that_do_not_fit_are_refused(options, message):
     ],
 )
 def test_a_program_that_starts_ranks_is_known_by_its_name(template, per_rank):
-    assert Command(template).per_rank == per_rank
+    assert Command(template).runs_per_rank(devices=2) == per_rank
 
 
 def test_torchrun_on_a_slot_of_two_starts_two_workers_of_which_one_reports():

@@ -1,3 +1,4 @@
+import math
 from pathlib import Path
 
 import pytest
@@ -42,25 +43,79 @@ def test_a_line_without_an_end_loses_and_repeats_nothing(pattern):
 
 
 @pytest.mark.parametrize(
-    ("pattern", "line", "doubt"),
+    ("pattern", "line", "values"),
     [
-        (r"ppl ([\d.]+)", "ppl 1,234.5", "only part"),
-        (r"([\d.]+) points", "1,234 points", "only part"),
-        (r"acc (\d+)", "acc 0.93", "only part"),
-        (r"reward\D*([\d.]+)", "reward: -3.5", "only part"),
-        (r"([\d.]+) loss", "1e-05 loss", "only part"),
-        (r"reward (\S+)", "reward 999\nreward 1,234\nreward 1,235", "no plain numbers"),
-        (r"acc (\S+)", "acc -1\nacc N/A\nacc 2, 3", None),
-        (r"acc=([\d.]+)", "acc=0.5,1", None),
-        (r"^\d+,(\d+)", "1,2,3", None),
-        (r"top\D(\d+)", "top-5", None),
-        (r"ll -([\d.]+)", "ll -2.5", None),
+        (r"nll: ([\d.]+)", "nll: 0.9, nll: -0.5. nll: \u22121.5 nll: +2", [0.9, -0.5, -1.5, 2]),
+        (r"loss.*? ([\d.]+)", "loss -0.5 lr 0.1", [-0.5]),
+        (r"ppl ([\d.]+)", "ppl 1,234.5", [1234.5]),
+        (r"ppl ([\d,.]+), acc", "ppl 1,234,567, acc 3", [1234567]),
+        (r"acc (\d+)", "acc 0.93", [0.93]),
+        (r"acc.*(\d+)", "acc 10.93", [10.93]),
+        (r"acc\D*(\d+)", "acc .93\nacc...5", [0.93, 5]),
+        (r"reward\D*([\d.]+)", "reward: -3.5", [-3.5]),
+        (r"reward (\d+) points", "reward -3 points", [-3]),
+        (r"([\d.]+) loss", "1e-05 loss", [1e-05]),
+        (r"lr (\d+\.\d+) loss", "lr -2E+3 loss", [-2000.0]),
+        (r"loss: ([\d.]+)", "loss: nan\nloss: -inf\nloss: info", [math.nan, -math.inf]),
+        (r"acc (\S+)", "acc -1\nacc N/A\nacc 2, 3\nacc 93.5%", [-1, 2, 93.5]),
+        (r"acc=([\d.]+)", "acc=0.5,1", [0.5]),
+        (r"^\d+,(\d+)", "1,2,3", [2]),
+        (r"^\d+,([\d.]+)", "1,234.5", [234.5]),
+        (r"top\D(\d+)", "top-5", [5]),
+        (r"ll -([\d.]+)", "ll -2.5", [2.5]),
+        (r"took ([\d.]+)k", "took 12k", [12]),
     ],
 )
-def test_a_number_that_is_cut_or_left_out_is_warned_of(pattern, line, doubt):
+def test_a_number_is_read_whole(pattern, line, values):
     scraper = Scraper(compile_patterns({"x": pattern}))
-    assert scraper.feed(line.encode(), is_last=True)
-    assert [doubt in text for text in scraper.doubts] == ([True] if doubt else [])
+    assert repr([row["x"] for row in scraper.feed(line.encode(), is_last=True)]) == repr(values)
+    assert not scraper.unclear
+
+
+@given(st.floats(allow_nan=False), st.sampled_from(["", "g", ".3e", "+.4f", ",.2f"]))
+def test_the_manuals_pattern_reads_what_python_prints(value, style):
+    text = format(value, style)
+    (row,) = scraped({"x": r"x: ([\d.]+) \|"}, [f"x: {text} | y: -1".encode()])
+    assert row["x"] == float(text.replace(",", ""))
+
+
+@pytest.mark.parametrize(
+    ("pattern", "line"),
+    [
+        (r"([\d.]+) points", "1,234 points"),
+        (r"([\d.]+) points", "0,93 points"),
+        (r"reward (\S+)", "reward 1,234"),
+        (r"acc ([\d.]+)", "acc 0,93"),
+        (r"acc ([\d.]+)", "acc 1.2.3"),
+        (r"size ([\d.]+)", "size 12k"),
+        (r"acc (\S+)", "acc 45/50"),
+    ],
+)
+def test_a_number_that_is_ambiguous_is_not_read(pattern, line):
+    scraper = Scraper(compile_patterns({"x": pattern}))
+    assert not scraper.feed(line.encode(), is_last=True)
+    assert "no plain number" in scraper.unclear["x"]
+
+
+@pytest.mark.parametrize(
+    ("output", "counted"),
+    [
+        ("Accuracy: 9\rAccuracy: 5\nAccuracy: 8\rAccuracy: 6\r\n", [(None, 5), (None, 6)]),
+        ("Accuracy: 9\rAccuracy: 5\rdone\nAccuracy: 8\rAccuracy: 6\r", [(None, 5), (None, 6)]),
+        ("\rAccuracy: 9\r   \ra message\n\rAccuracy: 5\n", [(None, 5)]),
+        ("\n\rAccuracy: 9\x1b[A\n\rAccuracy: 5\x1b[A\n", [(None, 5)]),
+        ("Accuracy: 9\r   \rEpoch 0 Accuracy: 5\n", [(0, 5)]),
+        (
+            "\rEpoch 0 Accuracy: 9\rEpoch 0 Accuracy: 5\rEpoch 1\rEpoch 1 Accuracy: 6",
+            [(0, 5), (1, 6)],
+        ),
+        ("Epoch 0\nAccuracy: 9\rAccuracy: 5\r  \rEpoch 1\nAccuracy: 6\r  \r", [(0, 5), (1, 6)]),
+    ],
+)
+def test_a_progress_bar_counts_when_its_line_ends_or_its_epoch_advances(output, counted):
+    for pieces in ([output.encode()], [character.encode() for character in output]):
+        rows = scraped(EPOCH, pieces)
+        assert [(row.get("epoch"), row["acc"]) for row in rows if "acc" in row] == counted
 
 
 def shell(text, arguments="", **options):
@@ -118,9 +173,12 @@ def test_the_history_goes_on_by_epoch_and_step_together(before, after):
     assert [entry["acc"] for entry in result.history if "acc" in entry] == [9, 2]
 
 
-def test_a_cut_number_is_among_the_warnings():
-    (result,) = sweep(shell("echo Accuracy: 0,93", scrape=ACC), **MONITOR)
-    assert "only part of a number" in result.warnings[0]
+def test_an_ambiguous_number_is_a_warning_but_for_the_monitor_it_fails_the_trial_at_once():
+    text = 'echo "Accuracy: $1 loss 0,5"; [ $1 = 1 ] || exec sleep 600'
+    command = shell(text, "{x}", scrape={**ACC, "loss": r"loss (\d+)"})
+    good, bad = sweep(command, {"x": ["1", "0,93"]}, retries=1, on_failure="continue", **MONITOR)
+    assert (good.score, "points at '0,5'" in good.warnings[0]) == (1, True)
+    assert (bad.status, bad.attempts, "points at '0,93'" in bad.error) == ("failed", 1, True)
 
 
 def test_printed_and_reported_metrics_share_one_history():
