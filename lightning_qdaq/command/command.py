@@ -131,6 +131,11 @@ class Command:
         names = list(dict.fromkeys(name for config in distinct for name in config))
         self._check(names, distinct, complete=True)
 
+    def check_evaluation(self, configs: Sequence[Mapping[str, object]]) -> None:
+        """Refuse configurations that do not fit an evaluation, which need use no parameter."""
+        names = list(dict.fromkeys(name for config in configs for name in config))
+        self._check(names, configs, complete=True, evaluates=True)
+
     def check(self, names: Collection[str], *, complete: bool = True) -> None:
         """Refuse parameters that do not fit, where their values are not known yet.
 
@@ -182,7 +187,12 @@ class Command:
                 )
 
     def _check(
-        self, names: list[str], configs: Sequence[Mapping[str, object]], *, complete: bool
+        self,
+        names: list[str],
+        configs: Sequence[Mapping[str, object]],
+        *,
+        complete: bool,
+        evaluates: bool = False,
     ) -> None:
         for name in names:
             if name in (*BUILT_IN, "params"):
@@ -196,7 +206,9 @@ class Command:
         unknown = sorted(_fields_of(self._texts, names).difference(known))
         if complete:
             self._refuse_unknown(unknown, known, names)
-        self._refuse_unused(names)
+        if not evaluates:
+            self._refuse_unused(names)
+            self._point_out_lone_checkpoint()
         self._check_paths(names, configs)
         self._point_out_lone_options(configs, lacking=unknown)
         self._parameters = names
@@ -248,6 +260,14 @@ class Command:
         used = _fields_of([path] if is_absolute else [self.cwd or "", path])
         return not used.isdisjoint(["dir", "id"]) or used >= {"seed", *parameters}
 
+    def _point_out_lone_checkpoint(self) -> None:
+        for option, word, name in command_line.separate_values(self.template):
+            if name == "checkpoint":
+                warn(
+                    f"{option} would be left without its value where checkpoint is None, as on a "
+                    f"first attempt. Write {option}={word}, which is dropped as a whole."
+                )
+
     def _point_out_lone_options(
         self, configs: Sequence[Mapping[str, object]], lacking: Collection[str]
     ) -> None:
@@ -258,11 +278,10 @@ class Command:
             if list_fields(word):
                 way = "Give every configuration a list."
             if name in (*BUILT_IN, *_EXPANDING):
-                if name == "checkpoint":
-                    warn(f"{text} None, as on a first attempt. {way}")
-            elif name in lacking or any(name not in config for config in configs):
+                continue
+            if name in lacking or any(name not in config for config in configs):
                 raise ArgumentError(f"{text} not given. {way}")
-            elif any(config[name] is None for config in configs):
+            if any(config[name] is None for config in configs):
                 warn(f"{text} None. {way}")
 
     # Filling in.

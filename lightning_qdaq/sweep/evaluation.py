@@ -62,7 +62,7 @@ def run_evaluation(
     for root, specs in _subjects(trials, design).items():
         options = Options(fn, out=root / paths.EVALUATIONS / name, **settings)
         if isinstance(fn, Command):
-            fn.check([key for spec in specs for key in spec.params], complete=False)
+            fn.check_evaluation([spec.params for spec in specs])
         plan = Plan(options, find_backend(options), specs, role=_ROLE)
         results = execute(plan, resume_hint=_RESUME_HINT, says_doubts=False).results
         if results.failed and options.on_failure != "continue":
