@@ -50,7 +50,7 @@ def trial_doubts(trials: Sequence[TrialResult], design: Design) -> list[str]:
 def ranking_doubts(rows: Sequence[Row], design: Design) -> list[str]:
     """Return the warnings about one group's ranking."""
     texts = [
-        *_fewer_seeds(rows),
+        *_fewer_seeds(rows, design),
         *_dropped_but_ahead(rows),
         *_lacking_values(rows),
         *_unconfirmed(rows, design),
@@ -87,7 +87,7 @@ def _no_score(trials: Sequence[TrialResult]) -> Iterator[str]:
         known = [name for name in numeric_metrics(done) if name not in CLOCKS]
         choice = f" They reported: {some(known, ', ')}." if known else ""
         yield (
-            f"No trial has a score, so the first row is not the best: {_named(done)} completed "
+            f"No trial has a score: {_named(done)} completed "
             f"without one. Set monitor and mode, or return a number.{choice}"
         )
     elif unscored:
@@ -97,7 +97,7 @@ def _no_score(trials: Sequence[TrialResult]) -> Iterator[str]:
         )
     elif done and not any(math.isfinite(trial.score or 0) for trial in done):
         yield (
-            f"No trial has a finite score, so the first row is not the best: {_named(done)} gave "
+            f"No trial has a finite score: {_named(done)} gave "
             "NaN or infinity. Look in their logs for where they diverged."
         )
 
@@ -137,14 +137,16 @@ def _may_be_a_tie(trials: Sequence[TrialResult]) -> bool:
     return len(trials) == 2 and math.isclose(score, round(score, 4), rel_tol=2e-7)
 
 
-def _fewer_seeds(rows: Sequence[Row]) -> Iterator[str]:
-    """A dropped row has its reason, and one with seeds still to come is not final."""
+def _fewer_seeds(rows: Sequence[Row], design: Design) -> Iterator[str]:
+    """Name the rows that were planned with fewer seeds than one that they beat."""
+    if math.isinf(design.standard.looks):
+        return  # In a race, that is by design.
     found, most = [], 0
     for index, row in reversed(list(enumerate(rows))):
         if not math.isfinite(row.mean):
             continue
-        is_final = all(trial.status not in ("pending", "running") for trial in row.trials)
-        if row.n < most and is_final and row.dropped is None:
+        is_explained = row.is_unfinished or row.has_lost_seed or row.repeats or row.dropped
+        if row.n < most and not is_explained:
             found.append((index, most))
         most = max(most, row.n)
     if found:

@@ -174,6 +174,8 @@ def _part(
         warnings += _ranked_anew(state, trials, objective, drops=bool(dropped))
     if not set(by) <= set(call.by):
         warnings += _grouped_anew(state, trials, by, drops=bool(dropped))
+    if objective != call.objective:
+        dropped = {}  # What fell behind by one measure may lead by another.
     ran_ahead: frozenset[str] = frozenset()
     if objective == call.objective and set(by) == set(call.by):
         ran_ahead = frozenset(key for key in wanted if key in state.ran_ahead)
@@ -216,8 +218,9 @@ def _ranked_anew(
         )
     if drops or any(trial.status == "pruned" for trial in trials):
         yield (
-            f"Rows in {state.root.name} were dropped or pruned for {before}, so they cannot "
-            "lead here either. To compare them all, run the sweep again without race and prune."
+            f"Rows in {state.root.name} were dropped or pruned for {before}, so they rank "
+            "by the seeds that they have. To compare them all, run the sweep again without race "
+            "and prune."
         )
 
 

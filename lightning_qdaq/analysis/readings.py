@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
+from itertools import pairwise
 from typing import Literal
 
 from lightning_qdaq.analysis.design import Design
@@ -20,7 +21,7 @@ At = Literal["last", "best"]
 
 
 def score_name(trials: Iterable[TrialResult], monitor: str | None) -> str:
-    """The monitor's name, unless the scores are numbers that the function returned."""
+    """Return the monitor's name, unless the scores are numbers that the function returned."""
     if monitor is None:
         return "score"
     returned = any(
@@ -49,6 +50,12 @@ def ranking_notes(
     elif isinstance(objective.score, int):
         last = f"its last {objective.score} values of {objective.monitor}"
         notes.append(f"A trial's score is the mean of {last}.")
+    is_out_of_order = any(below.is_ahead_of(above) for above, below in pairwise(rows))
+    if is_out_of_order and any(row.has_lost_seed for row in rows):
+        notes.append(
+            "A row that lacks a seed is placed by the worst that its mean may be, and leads only "
+            "if most of its seeds completed."
+        )
     other = _winner_by_last_value(trials, rows, objective, design)
     if other is not None:
         notes.append(
@@ -83,7 +90,7 @@ def check_metric(metric: str, known: Sequence[str]) -> None:
 def readings(
     trials: Sequence[TrialResult], monitor: str | None, metric: object, at: At
 ) -> tuple[dict[str, Reading], list[str]]:
-    """How to read each metric that a caller has asked for, and what a reader should know of it."""
+    """Return how to read each metric that a caller has asked for, and notes on that."""
     names = [metric] if isinstance(metric, str) or metric is None else metric
     if not (isinstance(names, list | tuple) and names) or (
         metric is not None and not all(isinstance(name, str) for name in names)
@@ -113,7 +120,7 @@ def _reading(name: str, at: At, monitor: str | None) -> Reading:
 
 
 def _beside_score(trial: TrialResult, name: str) -> object:
-    """A program may report training and validation apart, under the same epoch."""
+    """Return the metric at the score's report, or at another with the same epoch and step."""
     scored = trial.best_metrics
     if name in scored:
         return scored[name]
@@ -125,7 +132,7 @@ def _beside_score(trial: TrialResult, name: str) -> object:
 
 
 def _is_final(trial: TrialResult, name: str, monitor: str | None) -> bool:
-    """Whether it has one value, from after training, as a test score has."""
+    """Return whether it has one value, from after training, as a test score has."""
     places = [index for index, report in enumerate(trial.history) if name in report]
     return len(places) == 1 and not any(monitor in r for r in trial.history[places[0] :])
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
@@ -417,9 +418,14 @@ class SweepResults(Sequence[TrialResult]):
     def _best_row(self, what: str) -> Row:
         group = self._only_group(what)
         require_winner(self._trials, self.objective)
-        for row in group.rows:
-            if row.n:
-                return row
+        completed = [row for row in group.rows if row.n]
+        if len(completed) > 1 and not math.isfinite(completed[0].score.mean):
+            raise QdaqError(
+                "There is no winner: every configuration has a seed without a finite score. "
+                "Their logs may show where they diverged."
+            )
+        if completed:
+            return completed[0]
         state = count_statuses(self) or "no trials"
         way_out = " Each trial in .failed has its .error and .log." if self.failed else ""
         whole = " a seed with all values of over" if self._design.over else ""

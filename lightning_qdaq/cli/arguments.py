@@ -88,6 +88,10 @@ def _add_running(add: _Add) -> None:
     add_placement(run, "as the file says", "as the file says")
 
 
+def _score_rule(text: str) -> str | int:
+    return int(text) if text.isdecimal() else text.lower()
+
+
 def _add_reading(add: _Add) -> None:
     status = add("status", "show a sweep's trials and ranking, also while it runs")
     report = add("report", "write a sweep's report to DIR/report.html")
@@ -98,6 +102,12 @@ def _add_reading(add: _Add) -> None:
         command.add_argument("--monitor", metavar="NAME", help="rank by this metric")
         command.add_argument(
             "--mode", type=str.lower, choices=("min", "max"), help="whether low or high is best"
+        )
+        command.add_argument(
+            "--score",
+            type=_score_rule,
+            metavar="RULE",
+            help="best, last, mean, returned, or how many last reports to average",
         )
         command.add_argument(
             "--by", action="append", metavar="NAME", help="rank each value of this parameter apart"

@@ -6,6 +6,7 @@ import math
 import statistics
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 from lightning_qdaq.objective import Objective
 from lightning_qdaq.outcomes import DoubtKind
@@ -24,6 +25,7 @@ class Score:
     Attributes:
         value: ``None`` if it has none, or if it is unclear which value is meant.
         index: The entry of the history whose weights and other metrics go with it.
+        averaged: The entries of which it is the mean, if it is one.
         doubt: Why it is unclear, or why a released score may mislead.
         last: The monitor's last value, where the score is its best by default.
     """
@@ -32,6 +34,18 @@ class Score:
     index: int | None = None
     doubt: Doubt | None = None
     last: float | None = None
+    averaged: tuple[int, ...] = ()
+
+    def metrics(self, record: Record) -> dict[str, Any]:
+        """Return the report that gave the score; for a mean, with each metric's mean."""
+        assert self.index is not None
+        report = dict(record.entries[self.index])
+        entries = [record.entries[index] for index in self.averaged]
+        if len(entries) > 1:
+            for name in report:
+                if name not in _CLOCKS and _has_number(name, *entries):
+                    report[name] = _mean([entry[name] for entry in entries])
+        return report
 
 
 def score_of(
@@ -47,7 +61,7 @@ def score_of(
     if objective.score == "returned":
         return _returned_score(values, returned)
     if objective.score is not None:
-        return _chosen_score(values)
+        return _chosen_score(values, returned)
     score = _default_score(values, returned)
     return _released_score(values, returned, score) if is_released else score
 
@@ -132,9 +146,11 @@ def _counting(record: Record, monitor: str | None) -> list[int]:
     return of_fit or [index for index in indices if not is_of_test(index)] or indices
 
 
-def _chosen_score(values: _Values) -> Score:
+def _chosen_score(values: _Values, returned: float | None) -> Score:
     """Return the score under a rule that picks among the monitor's values."""
     rule, indices = values.objective.score, values.counting
+    if not indices and returned is None:
+        return Score()
     if not indices:
         text = (
             f"score={rule!r} needs values of the monitor {values.monitor!r}, and none was "
@@ -145,10 +161,13 @@ def _chosen_score(values: _Values) -> Score:
         best = values.best(indices)
         return Score(values[best], best)
     if rule == "mean":
-        bests = [values.best(fit) for fit in values.fits()]
-        return Score(_mean([values[index] for index in bests]), values.best(bests))
-    count = rule if isinstance(rule, int) else 1
-    return Score(_mean([values[index] for index in indices[-count:]]), indices[-1])
+        averaged = [values.best(fit) for fit in values.fits()]
+        scored = values.best(averaged)
+    else:
+        averaged = indices[-rule:] if isinstance(rule, int) else indices[-1:]
+        scored = averaged[-1]
+    mean = _mean([values[index] for index in averaged])
+    return Score(mean, scored, averaged=tuple(averaged))
 
 
 def _returned_score(values: _Values, returned: float | None) -> Score:

@@ -48,11 +48,12 @@ def run_sweep(options: Options) -> SweepResults:
     Raises:
         ArgumentError: Before any trial starts.
         FolderError: ``out`` is in use, full, or of a newer format.
+        ScoreError: It is unclear which value is the score, or two seeds are one run.
         SweepError: Trials failed. Its ``results`` has all of them.
 
     Example:
         >>> results = run_sweep(
-        ...     lambda trial: abs(trial.params["x"]), {"x": [-2, 1]}, devices="cpu", progress=False
+        ...     lambda trial: abs(trial.params["x"]), {"x": [-2, 1]}, mode="min", progress=False
         ... )
         >>> results.best_params
         {'x': 1}

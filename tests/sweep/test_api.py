@@ -73,11 +73,11 @@ def test_the_score_is_what_was_returned_or_else_the_monitors_best():
     def fn(trial):
         for value in (math.nan, 1, torch.tensor(3.0), 2):
             trial.report(acc=value, other=-1)
-        return {"number": np.float32(0.5), "dict": {"test": 9}}.get(trial.params["returns"])
+        return {"number": np.float32(2), "dict": {"test": 9}}.get(trial.params["returns"])
 
     grid = {"returns": ["nothing", "number", "dict"]}
     results = sweep(fn, grid, monitor="acc", mode="max")
-    assert [r.score for r in results] == [3, 0.5, 3]
+    assert [r.score for r in results] == [3, 2, 3]
     assert results[0].best_metrics == {"acc": 3, "other": -1}
     assert results[2].metrics == {"acc": 2, "other": -1, "test": 9}
     assert math.isnan(load_results("out")[0].history[0]["acc"])

@@ -48,7 +48,7 @@ def test_only_completed_seeds_count():
 
 
 @pytest.mark.parametrize(("mode", "whole"), [("min", ["low", "high"]), ("max", ["high", "low"])])
-def test_rows_with_a_finite_score_for_every_seed_rank_first(mode, whole):
+def test_neither_a_lucky_survivor_nor_a_row_that_diverged_ranks_first(mode, whole):
     lucky = -9.0 if mode == "min" else 9.0
     sweep = scored(
         {
@@ -61,7 +61,8 @@ def test_rows_with_a_finite_score_for_every_seed_rank_first(mode, whole):
         },
         mode=mode,
     )
-    assert order(sweep.summary()) == [*whole, "partial", "nan", "infinite", "none"]
+    assert order(sweep.summary()) == [whole[0], "partial", whole[1], "nan", "infinite", "none"]
+    assert "A row that lacks a seed is placed" in str(sweep.summary())
     assert math.isnan(sweep.summary()[3].mean)
 
 
@@ -78,7 +79,13 @@ def test_the_best_trial_is_not_one_that_diverged():
 def test_trials_without_a_score_keep_their_order():
     sweep = scored({"c": ["failed"], "a": [None], "b": [None]})
     assert order(sweep.summary()) == ["c", "a", "b"]
-    assert sweep.best_params == {"x": "a"}
+    with pytest.raises(QdaqError, match="No trial has a score"):
+        _ = sweep.best_params
+
+
+def test_there_is_no_winner_if_every_row_has_diverged_once():
+    with pytest.raises(QdaqError, match="every configuration has a seed without a finite score"):
+        _ = scored({"a": [9.0, math.nan], "b": [math.nan, 1.0]}).best_params
 
 
 def test_another_metric_is_shown_in_the_order_of_the_score():

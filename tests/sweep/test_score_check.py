@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 
 from lightning_qdaq import ArgumentError, QdaqError, ScoreError, load_results
+from lightning_qdaq.cli.main import main
 from lightning_qdaq.outcomes import DoubtKind
 from lightning_qdaq.store.events import Doubt, Outcome, Report, Reseeded
 from tests.sweep.fakes import FakeRunner, simulate
@@ -66,12 +67,20 @@ def test_folds_stop_the_sweep_at_the_first_trial_and_the_answer_trains_nothing_a
     assert ("steady", 0) not in [(attempt.params["x"], attempt.seed) for attempt in runner.attempts]
 
 
-def test_a_folder_can_be_scored_in_each_way():
+def test_a_folder_can_be_scored_in_each_way(capsys):
     simulate(FakeRunner(folds), {"x": list(FOLDS)}, score="mean", **ACC)
     assert winners() == winners(score=2) == ["steady", "erratic", "poor"]
     assert winners(score="best") == ["erratic", "steady", "poor"]
     assert winners(score="last") == ["steady", "poor", "erratic"]
     assert load_results("out", score=2).summary("acc")[1].mean == (0.875 + 0.5) / 2
+    assert main(["status", "out", "--score", "2"]) == 0
+    assert "the mean of its last 2 values of acc" in capsys.readouterr().out
+
+
+def test_a_row_that_a_race_dropped_may_lead_by_another_measure():
+    results = simulate(FakeRunner(returning), {"x": [0, 1, 2]}, seeds=range(6), race=True)
+    assert results.summary()[-1].dropped
+    assert load_results("out", mode="max").best_params == {"x": 0}
 
 
 def test_a_returned_loss_does_not_take_the_mode_of_the_monitor():
@@ -118,20 +127,28 @@ def seeded(*, is_sure=True, spread=0.0):
     return FakeRunner(script)
 
 
-@pytest.mark.parametrize("how", [{"spread": 0.1}, {"is_sure": False, "spread": 1e-5}])
-def test_two_seeds_from_one_random_state_stop_the_sweep_and_count_as_one(how):
+@pytest.mark.parametrize(
+    ("how", "trials"), [({"spread": 0.1}, 2), ({"is_sure": False, "spread": 1e-4}, 3)]
+)
+def test_seeds_from_one_random_state_stop_the_sweep_and_count_as_one(how, trials):
     runner = seeded(**how)
     for _ in range(2):
         with pytest.raises(ScoreError, match=r"sets the seed 42.*on_change='rerun'"):
             simulate(runner, {"x": [1, 2]}, seeds=range(3))
-        assert len(runner.attempts) == 2
+        assert len(runner.attempts) == trials
     assert load_results("out").summary()[0].n == 1
     assert simulate(runner, {"x": [1, 2]}, seeds=[0]).best_params == {"x": 1}
 
 
-def test_a_shared_state_with_results_of_their_own_is_no_fault():
-    results = simulate(seeded(is_sure=False, spread=0.1), {"x": [1]}, seeds=range(3))
-    assert (results.summary()[0].n, results.warnings) == (3, [])
+def test_a_shared_state_is_no_fault_if_results_differ_although_some_tie():
+    accuracies = {1: [0.9, 0.9, 0.92, 0.9], 2: [0.8, 0.8, 0.8, 0.8]}
+
+    def script(attempt):
+        yield Reseeded(0, "shared weights", is_sure=False)
+        return Outcome("completed", accuracies[attempt.params["x"]][attempt.seed])
+
+    results = simulate(FakeRunner(script), {"x": [1, 2]}, seeds=range(4))
+    assert ([row.n for row in results.summary()], results.warnings) == ([4, 4], [])
 
 
 @pytest.mark.parametrize("race", [False, True])

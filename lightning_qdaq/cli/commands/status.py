@@ -23,6 +23,7 @@ from lightning_qdaq.analysis.results import SweepResults
 from lightning_qdaq.analysis.values import ABSENT, parameter_columns, show_bytes, show_mean, varied
 from lightning_qdaq.console.screens import Screen, Terminal
 from lightning_qdaq.errors import ArgumentError
+from lightning_qdaq.objective import ScoreRule
 from lightning_qdaq.outcomes import Mode, TrialResult
 from lightning_qdaq.store.folder import read_state
 from lightning_qdaq.store.jobs import job_folders
@@ -60,6 +61,7 @@ def execute(
     metric: list[str] | None,
     monitor: str | None,
     mode: Mode | None,
+    score: ScoreRule | None,
     by: list[str] | None,
     table: list[str] | None,
     table_format: str | None,
@@ -73,7 +75,7 @@ def execute(
                 from lightning_qdaq.backends.registry import review_jobs
 
                 review_jobs(folder.resolve())
-        results = load_results(*folders, monitor=monitor, mode=mode, by=by)
+        results = load_results(*folders, monitor=monitor, mode=mode, score=score, by=by)
         if table is not None:
             form = "json" if as_json else table_format or "text"
             return _as_table(results, table, metric or [], metric_mode, form)
