@@ -165,11 +165,12 @@ class Options:
         'and raises, and ``"continue"`` finishes them and returns the results.',
         _one_of("raise", "stop", "continue"),
     )
-    on_change: Literal["warn", "error", "rerun"] = _option(
-        "warn",
-        'When ``out`` holds results of other code: ``"warn"`` marks them, ``"error"`` refuses to '
-        'start, and ``"rerun"`` runs them again.',
-        _one_of("warn", "error", "rerun"),
+    on_change: Literal["error", "accept", "rerun", "warn"] = _option(
+        "error",
+        'When ``out`` holds results of other code: ``"error"`` shows the change and refuses, '
+        '``"accept"`` counts them as the new code\'s, ``"rerun"`` runs them again, and ``"warn"`` '
+        "keeps and marks them.",
+        _one_of("error", "accept", "rerun", "warn"),
     )
     keep: int | None = _option(
         None, "Only so many best configurations, and the baseline, keep checkpoints.", _at_least(0)

@@ -113,9 +113,7 @@ class _Versions:
         """A folder that still has the code of a trial that is stale in its own."""
         record, history = part.state.records[trial.id], part.state.code
         firsts = (group[0] for group in self._groups)
-        return next(
-            (p for p in firsts if not history.changes(record, p.state.calls[-1].code)), None
-        )
+        return next((p for p in firsts if not history.changes(record, p.state.code.current)), None)
 
     def warnings(self) -> list[str]:
         first = self._groups[0]
@@ -128,5 +126,5 @@ class _Versions:
 
 
 def _changes(a: Part, b: Part) -> list[str]:
-    files = a.state.code.differences(a.state.calls[-1].code, b.state.calls[-1].code)
+    files = a.state.code.differences(a.state.code.current, b.state.code.current)
     return [file for file in files if file not in b.state.code.written]

@@ -156,6 +156,7 @@ class Overlay:
         self._has_shell = terms.has_shell
         self._variables: set[str] = set()
         self._copying_variables: tuple[object, int] | None = None
+        self._temporary = os.environ.get("TMPDIR") or "/tmp"
         self._outer: Overlay | None = None
 
     def start(self) -> None:
@@ -382,7 +383,7 @@ class Overlay:
             return name
         real = os.path.join(os.path.realpath(os.path.dirname(path)), os.path.basename(path))
         # A project may well lie in /usr/src, in /tmp or in the sweep's folder.
-        shared = [*_SYSTEM, sys.prefix, os.environ.get("TMPDIR") or "/tmp", out, self.terms.trials]
+        shared = [*_SYSTEM, sys.prefix, self._temporary, out, self.terms.trials]
         others = [folder for folder in shared if not is_in(root, folder)]
         others += [os.path.join(sys.prefix, "bin"), os.path.dirname(__file__)]
         for package in _FOREIGN:

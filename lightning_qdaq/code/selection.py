@@ -174,6 +174,13 @@ def _list(folder: str, *, is_top: bool) -> list[os.DirEntry[str]]:
     return []
 
 
+def importable_from(import_path: Iterable[str]) -> list[str]:
+    """Return an import path for the project's modules, those of editable installs too."""
+    editable = list(_editable_packages())
+    folders = [folder for folder in _project_folders(import_path) if folder not in editable]
+    return list(dict.fromkeys([*folders, *map(os.path.dirname, editable)]))
+
+
 def _project_folders(import_path: Iterable[str]) -> Iterator[str]:
     """Yield the folders that imports are served from, apart from those of libraries."""
     commands = os.path.dirname(sys.executable)

@@ -6,7 +6,7 @@ import re
 import sys
 import traceback
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, closing, contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
 from typing import Any
 
@@ -14,7 +14,7 @@ from lightning_qdaq.command.command import Command
 from lightning_qdaq.errors import TrialFailure
 from lightning_qdaq.runtime import diagnosis
 from lightning_qdaq.runtime.session import Context, Session
-from lightning_qdaq.runtime.watching import FunctionWatch
+from lightning_qdaq.runtime.watching import on_frozen_code
 from lightning_qdaq.store.events import Outcome
 from lightning_qdaq.system.signals import signal_name
 from lightning_qdaq.trial import current_trial, set_current_trial
@@ -47,15 +47,21 @@ def _without_stacks() -> Iterator[None]:
 
 def attempt(session: Session, load: Callable[[], Any]) -> Outcome:
     """Call the function that ``load`` returns."""
+    # Round the formatting of a traceback too, which is to show the lines that ran.
+    with on_frozen_code(session) as note_loaded:
+        return _attempt(session, load, note_loaded)
+
+
+def _attempt(session: Session, load: Callable[[], Any], note_loaded: Callable[[], None]) -> Outcome:
     role = session.context.rules.role
     raised: BaseException | None = None
     _mark_attempt(session.context)
     try:
         function = load()
+        note_loaded()
         is_watched = role.lasts and not isinstance(function, Command)
         with ExitStack() as watches:
             if is_watched:
-                watches.enter_context(closing(FunctionWatch(session)))
                 watches.enter_context(session.seed_watch.watching())
             value = function(current_trial())
         is_first = session.context.rank == 0

@@ -1,4 +1,4 @@
-"""Pickle the user's function and code for the trials, and fingerprint them on the way."""
+"""Pickle the user's function and code for the trials."""
 
 from __future__ import annotations
 
@@ -6,18 +6,15 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from lightning_qdaq.errors import ArgumentError
-from lightning_qdaq.snapshot.fingerprint import CodeObserver
 from lightning_qdaq.snapshot.pickling import serialize
 from lightning_qdaq.snapshot.process_state import ProcessState
 from lightning_qdaq.snapshot.sources import snapshot
-from lightning_qdaq.store.events import Fingerprint
 
 
 @dataclass(frozen=True)
 class Bundle:
     function: bytes
     process: ProcessState
-    code: Fingerprint
 
 
 def bundle(function: object, others: Iterable[tuple[str, object]], *, must_travel: bool) -> Bundle:
@@ -27,24 +24,22 @@ def bundle(function: object, others: Iterable[tuple[str, object]], *, must_trave
         others: What travels later, such as the parameters, each with its name for that error.
         must_travel: False if the function is called in this process, and need not be picklable.
     """
-    observer, pickled = CodeObserver(), b""
+    pickled = b""
     for name, value in others:
-        _pickle(name, value, observer)
+        _pickle(name, value)
     try:
-        pickled = _pickle("The function", function, observer)
+        pickled = _pickle("The function", function)
     except ArgumentError:
         if must_travel:
             raise
-    code, modules = observer.result(function)
-    return Bundle(pickled, ProcessState.capture(snapshot(modules)), code)
+    return Bundle(pickled, ProcessState.capture(snapshot({})))
 
 
-def _pickle(what: str, value: object, observer: CodeObserver) -> bytes:
+def _pickle(what: str, value: object) -> bytes:
     def observe(obj: object) -> None:
         # Pickling would copy it through the launcher's context, and unpickling open another.
         if type(obj).__module__.startswith("torch") and getattr(obj, "is_cuda", False) is True:
             raise TypeError("it holds a tensor on a GPU")
-        observer(obj)
 
     try:
         return serialize(value, observe)

@@ -11,7 +11,6 @@ from lightning_qdaq.outcomes import DoubtKind, Mode, Reason, Status
 
 FORMAT = 3
 
-Fingerprint = StoredFingerprint
 _UNSTORED = {"unstored": True}  # Travels between the processes, but is not written.
 
 # The sources of reports, beside "fit 2" and "STAGE/fit 1".
@@ -123,10 +122,14 @@ class Edited:
 
 @dataclass(frozen=True, slots=True)
 class Shelved:
-    """The trial's record is of other code, and no longer counts. Its folder is kept."""
+    """The trial's record is of other code, and no longer counts.
+
+    Its files are kept. Where the next record needs their folder, they are ``moved_to`` another.
+    """
 
     kind: ClassVar[str] = "shelve"
     id: str
+    moved_to: str | None = None
 
 
 @dataclass(frozen=True, slots=True)

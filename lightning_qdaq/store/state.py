@@ -5,15 +5,17 @@ from __future__ import annotations
 import os
 import time
 from collections.abc import Iterable, Iterator
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+from lightning_qdaq.code.frozen import FrozenCopy
+from lightning_qdaq.code.history import CodeHistory
+from lightning_qdaq.code.overlay import PROJECT
 from lightning_qdaq.errors import warn
 from lightning_qdaq.objective import Objective
-from lightning_qdaq.outcomes import Consequence, Reason, Span, TrialResult
+from lightning_qdaq.outcomes import Consequence, Origin, Reason, Span, TrialResult
 from lightning_qdaq.store import events, handover, paths, weights
-from lightning_qdaq.store.code import CodeHistory
 from lightning_qdaq.store.events import Call, Event, Fact, Outcome, TrialEvent
 from lightning_qdaq.store.history import History, monitored, near_miss
 from lightning_qdaq.store.identity import decode
@@ -23,11 +25,22 @@ from lightning_qdaq.store.scores import Score, score_of
 from lightning_qdaq.store.seeding import RandomStates
 
 
+@dataclass(frozen=True, slots=True)
+class ShelvedRecord:
+    """What other code has made of a trial. Its files are in its folder, unless ``moved_to``."""
+
+    record: Record
+    moved_to: str | None
+
+
 class SweepState:
     """What a folder holds.
 
     Attributes:
         undefined: Trials whose defining line is damaged. Defining them again restores them.
+        shelved: The records of each trial that no longer count, oldest first.
+        origins: Where each call's code comes from, by the call's index.
+        runnables: Likewise, how to run its trials again.
         proposals: What each group's search has drawn. Without ``by`` the group is ``""``.
         dropped: Why the latest call ran no more seeds of a configuration, by its id.
         ran_ahead: The trials whose scores the latest call's race did not need.
@@ -47,7 +60,11 @@ class SweepState:
         self.finished: events.Finished | None = None
         self.damage: list[str] = []
         self.is_call_lost = False
-        self.code = CodeHistory(self.calls)
+        self.code = CodeHistory()
+        self.shelved: dict[str, list[ShelvedRecord]] = {}
+        self.origins: dict[int, events.Frozen] = {}
+        self.runnables: dict[int, events.Runnable] = {}
+        self._sources: dict[int, Path] = {}  # By the call. Paths are slow to build.
         self.random_states = RandomStates(self.records)
 
     @property
@@ -68,14 +85,13 @@ class SweepState:
 
     def apply(self, event: Event) -> None:
         if not self.calls and not isinstance(event, Call):
-            self.calls.append(Call("", 0.0, None, None, 0, {}))  # Its own line is damaged.
+            self._begin(Call("", 0.0, None, None, 0, {}))  # Its own line is damaged.
         match event:
             case TrialEvent():
                 record = self.records.get(event.id) or self._undefined(event.id)
                 record.apply(event.fact, event.time, len(self.calls) - 1)
-                if isinstance(event.fact, events.Used):
-                    self.code.add(record, event.fact.code)
-                elif isinstance(event.fact, events.Reseeded):
+                self._follow_code(record, event.fact)
+                if isinstance(event.fact, events.Reseeded):
                     self.random_states.add(event.id, event.fact)
             case events.Definition():
                 self.records[event.id] = record = self.undefined.pop(event.id, Record(event))
@@ -93,18 +109,38 @@ class SweepState:
                 self.ran_ahead.difference_update(event.trials)
             case events.Finished():
                 self.finished = event
+            case events.Frozen():
+                self.origins[len(self.calls) - 1] = event
+            case events.Runnable():
+                self.runnables[len(self.calls) - 1] = event
+            case events.Edited():
+                self.code.edit(event.code)
+            case events.Shelved():
+                shelved = ShelvedRecord(self.records.pop(event.id), event.moved_to)
+                self.shelved.setdefault(event.id, []).append(shelved)
+            case events.Restored():
+                self.records[event.id] = self.shelved[event.id].pop(event.index).record
+            case Call() if self.calls and event.uid == self.calls[-1].uid:
+                self.code.edit(event.code)  # Formats 1 and 2 record an edit as the call again.
             case Call():
                 self._begin(event)
 
+    def _follow_code(self, record: Record, fact: Fact) -> None:
+        if record.attempts:
+            attempt = record.attempts[-1]
+            attempt.code = attempt.code or self.code.begin_attempt()
+            if isinstance(fact, events.Used):
+                attempt.code = self.code.add_used(attempt.code, fact.code)
+
     def _begin(self, call: Call) -> None:
-        if self.calls and call.uid != self.calls[-1].uid:
-            self.dropped, self.ran_ahead, self.finished = {}, set(), None
+        self.dropped, self.ran_ahead, self.finished = {}, set(), None
         if self.calls and call.monitor != self.calls[-1].monitor:
             # A trial that lacked only a mistyped monitor has completed after all.
             for record in self.records.values():
                 if record.is_unscored and _has_monitor(record, call.monitor):
                     record.attempts[-1].status = "completed"
                     record.error = record.reason = None
+        self.code.begin_call(len(self.calls), call.code, is_older=call.format < 3)
         self.calls.append(call)
         self.is_call_lost = False
 
@@ -250,6 +286,28 @@ class SweepState:
             warnings=tuple(doubt.text for doubt in doubts),
             doubts=tuple(doubt.about for doubt in doubts),
             last_score=score.last,
+            origin=self.origin(record),
+        )
+
+    def frozen_copy(self, call: int) -> FrozenCopy | None:
+        """Return the copy of the project that a call has run, if it has kept one."""
+        frozen = self.origins.get(call)
+        return frozen and FrozenCopy(frozen.root, self.root / paths.CODE / frozen.copy)
+
+    def origin(self, record: Record) -> Origin:
+        if not record.attempts or record.attempts[-1].call not in self.origins:
+            return Origin()
+        attempt = record.attempts[-1]
+        frozen, machine = self.origins[attempt.call], attempt.machine or events.Placed(None, None)
+        if attempt.call not in self._sources:
+            self._sources[attempt.call] = self.root / paths.CODE / frozen.copy / PROJECT
+        return Origin(
+            command=attempt.command,
+            source=self._sources[attempt.call],
+            commit=frozen.commit,
+            packages=frozen.packages,
+            host=machine.host or frozen.host,
+            gpu=machine.gpu,
         )
 
     def touch_running(self) -> None:

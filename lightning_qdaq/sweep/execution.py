@@ -7,7 +7,7 @@ import secrets
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -15,6 +15,7 @@ from lightning_qdaq import checks
 from lightning_qdaq.analysis.loading import results_of
 from lightning_qdaq.analysis.results import SweepResults
 from lightning_qdaq.backends.registry import review_jobs
+from lightning_qdaq.code.units import to_stored
 from lightning_qdaq.command.command import Command
 from lightning_qdaq.console import messages
 from lightning_qdaq.console.live_view import LiveView
@@ -25,9 +26,8 @@ from lightning_qdaq.process.limits import explaining_limits
 from lightning_qdaq.runtime.environment import SUPERVISOR_VARIABLE
 from lightning_qdaq.runtime.messages import Rules, Setup
 from lightning_qdaq.snapshot.bundle import Bundle, bundle
-from lightning_qdaq.store.events import Call, Fingerprint, Finished, Outcome
+from lightning_qdaq.store.events import Call, Finished, Outcome
 from lightning_qdaq.store.folder import SweepFolder
-from lightning_qdaq.sweep.changes import heed_earlier
 from lightning_qdaq.sweep.cleaning import Cleaning
 from lightning_qdaq.sweep.plan import Plan
 from lightning_qdaq.sweep.scheduler import Scheduler
@@ -35,6 +35,9 @@ from lightning_qdaq.sweep.score_check import ScoreCheck
 from lightning_qdaq.sweep.steering import Steering
 from lightning_qdaq.sweep.strategies import make_agenda
 from lightning_qdaq.sweep.time_limit import TimeLimit
+from lightning_qdaq.sweep.versions.changes import Review
+from lightning_qdaq.sweep.versions.edits import CodeWatch
+from lightning_qdaq.sweep.versions.freezing import CallCode
 from lightning_qdaq.system.clock import steady_clock
 
 _LAST_WORDS_SECONDS = 1.0  # After Ctrl-C, a terminal that is stalled gets no longer than this.
@@ -68,13 +71,14 @@ def execute(
     _refuse_rerun_by_lightning()
     backend, role = plan.backend, plan.role
     bundled = _bundle(plan)
+    code = CallCode(plan, folder)
     screen = choose_screen(
         redraw=plan.options.progress and role.lasts and not backend.is_in_process
     )
     call = None
     try:
         with explaining_limits(), backend.connected(plan.size), _opened(plan, folder) as opened:
-            call = _Call(plan, opened, screen, bundled)
+            call = _Call(plan, opened, screen, bundled, code)
             results = call.run()
         call.say_how_it_ended(results, resume_hint if role.lasts else "")
         # Someone who only asks for best_params would never see them.
@@ -103,12 +107,15 @@ def _keeps_folder(plan: Plan) -> bool:
 class _Call:
     """One call into a folder. It has no ``scheduler`` if the folder held all of its trials."""
 
-    def __init__(self, plan: Plan, folder: SweepFolder, screen: Screen, bundled: Bundle) -> None:
+    def __init__(
+        self, plan: Plan, folder: SweepFolder, screen: Screen, bundled: Bundle, code: CallCode
+    ) -> None:
         self._plan, self._folder, self._screen = plan, folder, screen
         self._out = folder.root if _keeps_folder(plan) else None
         if not plan.backend.has_jobs:
             _refuse_beside_jobs(folder)
-        rules = begin_call(plan, folder, bundled.code)
+        self._code, self._review = code, code.freeze(folder)
+        rules = replace(begin_call(plan, folder, self._review), code=code.for_trials())
         needs_torch = not isinstance(plan.options.fn, Command)
         self._setup = Setup(rules, bundled.function, bundled.process, needs_torch, folder.guard)
         self._clock = steady_clock()
@@ -152,7 +159,10 @@ class _Call:
 
     def _open(self) -> None:
         plan, agenda = self._plan, self._agenda
-        opening = messages.Opening(agenda.remaining, agenda.kept, agenda.restarted, self._out)
+        if self._review.notice:
+            self._screen.say(self._review.notice)
+        restarted = len(self._review.shelved)
+        opening = messages.Opening(agenda.remaining, agenda.kept, restarted, self._out)
         for line in opening.lines(plan.options, plan.backend.slots, self._setup.rules):
             self._screen.say(line)
         if self._folder.ownership.claim.activity != "paused":
@@ -167,7 +177,8 @@ class _Call:
         with closing(view), closing(plan.backend.open(self._setup, folder.root)) as runner:
             if not plan.backend.is_in_process:
                 self._screen.never_wait()  # Only now: a process with a thread cannot be forked.
-            self.scheduler = Scheduler(plan, folder, self._agenda, runner, view, self._clock)
+            code = CodeWatch(plan, folder, self._code, self._clock)
+            self.scheduler = Scheduler(plan, folder, self._agenda, runner, view, code, self._clock)
             self.scheduler.periodic_tasks += [Steering(self.scheduler), self._cleaning]
             if plan.options.max_time is not None:
                 seconds = checks.duration("max_time", plan.options.max_time)
@@ -189,11 +200,9 @@ class _Call:
         return results_of(self._folder.state, trials, self._out)
 
 
-def begin_call(plan: Plan, folder: SweepFolder, code: Fingerprint) -> Rules:
+def begin_call(plan: Plan, folder: SweepFolder, review: Review) -> Rules:
     """Record this call in the folder, and return what holds for its trials."""
     options, calls = plan.options, folder.state.calls
-    if plan.role.lasts:
-        code = heed_earlier(plan, folder, code)
     # The thread count changes results, so a folder keeps the one that it has.
     share = plan.backend.default_threads(plan.size, plan.role)
     threads, doubts = int(options.threads or (calls and calls[-1].threads) or share), []
@@ -210,7 +219,8 @@ def begin_call(plan: Plan, folder: SweepFolder, code: Fingerprint) -> Rules:
         score=options.objective.score,
         assumes_min=assumes_min,
         threads=threads,
-        code=code,
+        code=to_stored(review.code),
+        accepted=review.accepted,
         baselines=plan.baselines,
         by=plan.by,
         over=plan.over,
@@ -220,7 +230,8 @@ def begin_call(plan: Plan, folder: SweepFolder, code: Fingerprint) -> Rules:
         is_sequential=options.race or options.max_trials is not None,
         margin=options.margin_in_use,
     )
-    folder.record([call])
+    folder.record([call, *review.origin])
+    folder.record(review.moves)
     ScoreCheck(plan, folder.state).check_folder()
     return Rules(
         role=plan.role,

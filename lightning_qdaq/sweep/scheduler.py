@@ -15,7 +15,6 @@ from lightning_qdaq.snapshot.pickling import serialize
 from lightning_qdaq.store.events import Cause, Doubt, Notice, Outcome, Progress, Report, Start, Used
 from lightning_qdaq.store.folder import SweepFolder
 from lightning_qdaq.store.record import Record
-from lightning_qdaq.sweep.changes import CodeWatch
 from lightning_qdaq.sweep.health import SlotKey
 from lightning_qdaq.sweep.interrupts import Interrupts
 from lightning_qdaq.sweep.packing import Packing, is_out_of_memory
@@ -26,6 +25,7 @@ from lightning_qdaq.sweep.score_check import ScoreCheck
 from lightning_qdaq.sweep.space import TrialSpec
 from lightning_qdaq.sweep.strategies.agenda import Agenda, Next
 from lightning_qdaq.sweep.verdicts import Running, Verdicts, is_disk_full
+from lightning_qdaq.sweep.versions.edits import CodeWatch
 from lightning_qdaq.text import counted, show_slot
 
 
@@ -50,6 +50,7 @@ class Scheduler:
         agenda: Agenda,
         runner: Runner,
         view: LiveView,
+        code: CodeWatch,
         clock: Callable[[], float],
     ) -> None:
         options = plan.options
@@ -70,7 +71,7 @@ class Scheduler:
         self._backend = plan.backend
         self._verdicts = Verdicts(needs_number=bool(options.search and not options.monitor))
         self._score_check = ScoreCheck(plan, folder.state)
-        self._code = CodeWatch(plan, folder, clock)
+        self._code = code
         self._packs_by_memory = options.trials_per_device == "auto"
         self._packing = Packing(folder.state.records.values() if self._packs_by_memory else ())
         self._placer = Placer(runner, agenda, self.retries, self._packing)
@@ -167,9 +168,15 @@ class Scheduler:
         self.runner.rest()
 
     def _start(self, trial: TrialSpec, lane: Lane) -> None:
-        edits = self._code.heed_edits()
-        if edits:
-            self.view.warn(edits)
+        try:
+            warning = self._code.check_for_edits()
+        except FolderError as error:  # The running trials have begun with the right code.
+            self.retries.add(trial)
+            self.was_told_to_stop = True
+            self._error = self._error or error
+            return
+        if warning:
+            self.view.warn(warning)
         record = self.folder.state.records[trial.id]
         assignment = self._record_start(trial, record, lane)
 
@@ -203,7 +210,7 @@ class Scheduler:
                 "compare."
             )
             self.folder.record_fact(record, doubt, self.clock())
-        self._code.started(record, trial)
+        self._code.started(record, trial, lane)
         return Assignment(
             id=trial.id,
             name=trial.name,

@@ -19,6 +19,7 @@ from lightning_qdaq.sweep.plan import make_plan
 from lightning_qdaq.sweep.scheduler import Scheduler
 from lightning_qdaq.sweep.steering import Steering
 from lightning_qdaq.sweep.strategies import make_agenda
+from lightning_qdaq.sweep.versions.changes import Review
 
 COMPLETED, FAILED = Outcome("completed", 0.0), Outcome("failed", error="Broken.")
 
@@ -98,6 +99,15 @@ class FakeRunner(Runner):
         return []
 
 
+class NoCode:
+    """Scripted attempts run no code, so there is none to freeze or to watch."""
+
+    def ignore(self, *arguments):
+        return None
+
+    check_for_edits = started = note = record = ignore
+
+
 def ending(outcome, ticks=0):
     yield from [None] * ticks
     return outcome
@@ -111,10 +121,12 @@ def simulate(runner, grid=None, *, agenda=make_agenda, **options):
     runner.screen = io.StringIO()
     with closing(SweepFolder(Path("out"))) as folder:
         folder.sync = lambda: None  # Waiting for the disk is most of the time.
-        begin_call(plan, folder, {})
+        begin_call(plan, folder, Review({}))
         chosen = agenda(plan, folder)
         view = LiveView(Screen(runner.screen), folder.state, lambda: runner.now, verbose=True)
-        runner.scheduler = Scheduler(plan, folder, chosen, runner, view, lambda: runner.now)
+        runner.scheduler = Scheduler(
+            plan, folder, chosen, runner, view, NoCode(), lambda: runner.now
+        )
         runner.scheduler.periodic_tasks.append(Steering(runner.scheduler))
         runner.scheduler.run()
     return load_results("out")

@@ -27,12 +27,10 @@ class Agenda:
 
     Attributes:
         trials: All of this call's so far, by id.
-        restarted: How many of them start afresh because the code has changed.
     """
 
     def __init__(self, strategy: Strategy, plan: Plan, folder: SweepFolder) -> None:
         self.trials: dict[str, TrialSpec] = {}
-        self.restarted = 0
         self._strategy = strategy
         self._plan = plan
         self._folder = folder
@@ -146,14 +144,7 @@ class Agenda:
         self._folder.record(definitions)
 
     def _starts_afresh(self, record: Record) -> bool:
-        if record.status == "cancelled":
-            return False
-        if record.is_unscored:  # Going on from its last checkpoint would log nothing new.
-            return True
-        if self._plan.options.on_change == "rerun" and self._folder.state.code.changes(record):
-            self.restarted += 1
-            return True
-        return False
+        return record.is_unscored  # Going on from its last checkpoint would log nothing new.
 
     def _enqueue(self, trial: TrialSpec, *, keeps_pruned: bool) -> None:
         status = self._folder.state.records[trial.id].status
