@@ -6,11 +6,12 @@ before is a hard link to the same bytes. No file is more readable than its origi
 
 from __future__ import annotations
 
+import math
 import os
 import secrets
 import stat
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -102,6 +103,18 @@ def freeze(
                 continue
         writer.write(place, name, text)
     return copy
+
+
+@contextmanager
+def serving(copy: FrozenCopy) -> Iterator[None]:
+    """Serve this process's imports and ``open()`` from ``copy``, outside any trial."""
+    terms = overlay.Terms(copy.root, str(copy.folder), os.devnull, os.devnull, math.inf, False)
+    silent = overlay.Overlay(terms, lambda *_: None)
+    silent.start()
+    try:
+        yield
+    finally:
+        silent.stop()
 
 
 def store_private(out: Path, content: bytes, suffix: str) -> str:

@@ -42,10 +42,14 @@ def units_of(
     for name in names:
         value = environment.get(name)
         is_credential = is_secret(name, "a-long-text")
-        if not is_credential and not _INCIDENTAL.fullmatch(name):
+        if not is_credential and not is_incidental(name):
             content = [name, value and portable(value, root)]
             code[prefix + name] = Unit(f"the variable {name}", digest(content))
     return code
+
+
+def is_incidental(name: str) -> bool:
+    return _INCIDENTAL.fullmatch(name) is not None
 
 
 def portable(text: str, root: str) -> str:

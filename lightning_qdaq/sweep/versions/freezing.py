@@ -5,6 +5,8 @@ from __future__ import annotations
 import os
 import platform
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
 from dataclasses import replace
 from pathlib import Path
 from weakref import WeakKeyDictionary
@@ -33,6 +35,14 @@ _copies: WeakKeyDictionary[SweepFolder, tuple[FrozenCopy, list[Event]]] = WeakKe
 def copy_of_held(folder: SweepFolder | None) -> FrozenCopy | None:
     """Return the copy that an earlier plan has frozen since the folder was opened."""
     return _copies[folder][0] if folder is not None and folder in _copies else None
+
+
+@contextmanager
+def serving(folder: SweepFolder) -> Iterator[None]:
+    """Let this process read the project as the folder's earlier plans have frozen it."""
+    copy = copy_of_held(folder)
+    with frozen.serving(copy) if copy else nullcontext():
+        yield
 
 
 def hold_copy(folder: SweepFolder, copy: FrozenCopy) -> None:
