@@ -1,8 +1,8 @@
-"""What race and prune save and how often they err, beside Optuna's pruners, by replaying tables.
+"""What race and prune save, and how often they and the statistics err, by replaying tables.
 
-CURVES is a CSV file, gzipped or not, or a folder with one. It has a line per epoch, with columns
-task, optimizer, lr, weight_decay, lr_schedule, seed, epoch and val_acc. Without it, curves are
-simulated.
+CURVES is a folder with stepback.csv.gz, algoperf.csv.gz and rtdl.csv.gz. Each has a line per epoch,
+with the columns task, optimizer, lr, weight_decay, lr_schedule, seed, epoch and val_acc. Without
+it, only the simulations run. They have 20 rows and 10 seeds.
 """
 
 from __future__ import annotations
@@ -10,210 +10,246 @@ from __future__ import annotations
 import argparse
 import csv
 import gzip
-import itertools
 import math
 import random
-import warnings
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
-from functools import partial
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
 from pathlib import Path
-from statistics import fmean
+from statistics import fmean, stdev
 
-import optuna
 from tabulate import tabulate
 
-from benchmarks import replay
-from benchmarks.replay import Curves, Played, full_grid, score
+from benchmarks.replay import Curves, Played, grid_winner, play, score
 
 CONFIGURATION = ("optimizer", "lr", "weight_decay", "lr_schedule")
-SHUFFLES = 30
-PEERS_SWEEPS = 100  # The Wilcoxon pruner takes many times as long as a race.
-
-Line = list[str]
-Player = Callable[[Curves], Played]
-RACERS: list[Player] = [
-    partial(replay.ours, race=True),
-    replay.median_over_seeds,
-    replay.wilcoxon,
-]
-PRUNERS: list[Player] = [
-    partial(replay.ours, race=True, prune=True),
-    replay.median_over_epochs,
-    replay.wilcoxon,
-]
+ROWS = 20
+SEEDS = 10
+EPOCHS = 30
 
 
-def read_curves(path: Path) -> dict[str, Curves]:
-    files = sorted(path.glob("*.csv*")) if path.is_dir() else [path]
-    if len(files) != 1 or not files[0].is_file():
-        raise SystemExit(f"{path} is neither a CSV file nor a folder with just one.")
+@dataclass(frozen=True)
+class Measure:
+    """A share, with the bound that it should keep."""
+
+    name: str
+    value: float
+    most: float | None = None
+    least: float | None = None
+
+    def cells(self) -> list[str]:
+        target = ""
+        if self.most is not None:
+            target = f"≤ {self.most:.1%}{': missed' if self.value > self.most else ''}"
+        elif self.least is not None:
+            target = f"≥ {self.least:.1%}{': missed' if self.value < self.least else ''}"
+        return [self.name, f"{self.value:.1%}", target]
+
+
+# Real tables.
+
+
+def read_tasks(path: Path) -> list[Curves]:
+    """Return a table for each task in the file."""
+    if not path.is_file():
+        raise SystemExit(f"{path} does not exist.")
     runs = defaultdict[tuple[str, ...], dict[int, float]](dict)
-    opener = gzip.open if files[0].suffix == ".gz" else open
-    with opener(files[0], "rt", encoding="utf-8-sig", newline="") as file:
+    keys = ("task", *CONFIGURATION, "seed")
+    with gzip.open(path, "rt", encoding="utf-8-sig", newline="") as file:
         lines = csv.DictReader(file)
-        keys = ("task", *CONFIGURATION, "seed")
-        if lacking := {*keys, "epoch", "val_acc"} - {*(lines.fieldnames or ())}:
-            raise SystemExit(f"{files[0]} has no column {min(lacking)}.")
+        lacking = {*keys, "epoch", "val_acc"}.difference(lines.fieldnames or ())
+        if lacking:
+            raise SystemExit(f"{path} has no column {min(lacking)}.")
         for line in lines:
             runs[tuple(line[key] for key in keys)][int(line["epoch"])] = float(line["val_acc"])
     tasks = defaultdict[str, dict[tuple[str, ...], list[list[float]]]](dict)
     for (task, *configuration, _), curve in runs.items():
         tasks[task].setdefault(tuple(configuration), []).append([curve[e] for e in sorted(curve)])
-    return {task: list(rows.values()) for task, rows in tasks.items()}
+    return [list(rows.values()) for rows in tasks.values()]
 
 
-def simulate_curves(draw: random.Random, epochs: int) -> Curves:
-    """Three optimizers at eight rates. Low rates learn slowly, and high ones end low and noisy."""
+def deviation(seeds: Sequence[Sequence[float]]) -> float:
+    return stdev(map(max, seeds)) if len(seeds) > 1 else 0.0
+
+
+def extended(table: Curves, draw: random.Random) -> Curves:
+    """Return the table with its rows and seeds shuffled, and with ten seeds in each row.
+
+    Those beyond its own are normal draws with the row's mean and deviation.
+    """
+    rows = []
+    for seeds in draw.sample(table, len(table)):
+        mean, spread = score(seeds), deviation(seeds)
+        drawn = [[draw.gauss(mean, spread)] for _ in range(SEEDS - len(seeds))]
+        rows.append([*draw.sample(seeds, len(seeds)), *drawn][:SEEDS])
+    return rows
+
+
+def leaders_deviation(table: Curves) -> float:
+    """Return the deviation between seeds, pooled over the best three rows."""
+    leaders = sorted(table, key=score)[-3:]
+    return math.sqrt(fmean(deviation(seeds) ** 2 for seeds in leaders))
+
+
+def finds_winner(tables: Sequence[Curves], played: Sequence[Played]) -> float:
+    return fmean(p.winner == grid_winner(t) for t, p in zip(tables, played, strict=True))
+
+
+def compute(played: Iterable[Played]) -> float:
+    return fmean(each.compute for each in played)
+
+
+def on_real_tables(folder: Path, repeats: int, draw: random.Random) -> Iterator[Measure]:
+    stepback, algoperf, rtdl = (
+        read_tasks(folder / f"{name}.csv.gz") for name in ("stepback", "algoperf", "rtdl")
+    )
+    for name, tasks, cap, least in (
+        ("stepback", stepback, 0.1, 0.9),
+        ("AlgoPerf", algoperf, 0.15, 0.88),
+    ):
+        tables = [extended(task, draw) for task in tasks for _ in range(repeats)]
+        played = [play(t, race=True, prune=True, max_trials=cap * len(t) * SEEDS) for t in tables]
+        found = finds_winner(tables, played)
+        yield Measure(f"{name}: the grid's winner within {cap} of its compute", found, least=least)
+        played = [play(table, race=True, prune=True) for table in tables]
+        found = finds_winner(tables, played)
+        yield Measure("... with `race` and `prune`, no cap", found, least=0.9)
+        yield Measure("... the compute that this takes", compute(played))
+
+    tables = [extended(task, draw) for task in rtdl for _ in range(repeats)]
+    played = [play(table, race=True, margin=leaders_deviation(table)) for table in tables]
+    yield Measure("RTDL: compute with a margin of one deviation", compute(played), most=0.27)
+    yield Measure("... the grid's winner", finds_winner(tables, played), least=0.98)
+
+    tied = [fmean(row.tied for row in play(task).results.summary()[1:]) for task in stepback]
+    yield Measure("Rows tied on stepback at three seeds", fmean(tied), most=0.2)
+    missed = []
+    for task in stepback:
+        truth = [(score(seeds), deviation(seeds)) for seeds in task]
+        for _ in range(repeats * 2):
+            table = [[[draw.gauss(*row)] for _ in range(3)] for row in truth]
+            missed.append(not _is_tied(play(table), grid_winner(task)))
+    yield Measure("... the best is neither first nor tied", fmean(missed), most=0.05)
+
+
+def _is_tied(played: Played, index: int) -> bool:
+    return any(row.tied for row in played.results.summary() if row.params["row"] == index)
+
+
+# Simulations.
+
+
+def scores(
+    draw: random.Random, means: Sequence[float], noises: Sequence[float] = (), seeds: int = SEEDS
+) -> Curves:
+    """Return a table of scores around ``means``. Their noise is by default 1."""
+    rows = zip(means, noises or [1] * len(means), strict=True)
+    return [[[draw.gauss(mean, noise)] for _ in range(seeds)] for mean, noise in rows]
+
+
+def crossing_curves(draw: random.Random, epochs: int = EPOCHS) -> Curves:
+    """Return curves of which those that end higher rise more slowly."""
+
+    def curve(quality: float, share: float) -> float:
+        return (0.8 + 0.1 * quality) * (1 - math.exp(-share * 30 * 0.2**quality))
+
+    return _curves(draw, curve, epochs)
+
+
+def warm_up_curves(draw: random.Random, epochs: int = EPOCHS) -> Curves:
+    """Return curves under warm-up and decay. Higher rates end higher, but trail until then."""
+
+    def curve(quality: float, share: float) -> float:
+        rate = min(share / 0.2, (1 + math.cos(math.pi * (share - 0.2) / 0.8)) / 2)
+        return (0.8 + 0.1 * quality) * (1 - math.exp(-10 * share)) - 0.3 * quality * rate
+
+    return _curves(draw, curve, epochs)
+
+
+def _curves(draw: random.Random, curve: Callable[[float, float], float], epochs: int) -> Curves:
     table = []
-    for top, rate in itertools.product((0.88, 0.87, 0.85), range(-4, 4)):
-        level, pace = (
-            0.1 + (top - 0.1) * math.exp(-(rate**2) / 12),
-            8 * 1.5 ** min(rate, 0) / epochs,
-        )
-        ends = [draw.gauss(level, 0.003 * 2 ** max(rate, 0)) for _ in range(3)]
-        shape = [1 - math.exp(-pace * epoch) for epoch in range(1, epochs + 1)]
-        table.append([[draw.gauss(end * share, 0.003) for share in shape] for end in ends])
+    for _ in range(ROWS):
+        quality = draw.random()
+        shape = [curve(quality, epoch / epochs) for epoch in range(1, epochs + 1)]
+        shifts = [draw.gauss(0, 0.003) for _ in range(SEEDS)]
+        table.append([[draw.gauss(value + shift, 0.002) for value in shape] for shift in shifts])
     return table
 
 
-def simulate_scores(
-    draw: random.Random, spread: float, unequal: float = 1, diverging: float = 0, seeds: int = 10
-) -> tuple[list[float], Curves]:
-    """The true means of 20 configurations, and their scores, whose noise is about 1.
-
-    Each one's noise is up to ``unequal`` times more or less. A run that diverges scores -50.
-    """
-    means = [draw.gauss(0, spread) for _ in range(20)]
-    noises = [unequal ** draw.uniform(-1, 1) for _ in means]
-    return means, [
-        [[-50 if draw.random() < diverging else draw.gauss(mean, noise)] for _ in range(seeds)]
-        for mean, noise in zip(means, noises, strict=True)
-    ]
+def pruning(sweeps: int, draw: random.Random) -> Iterator[Measure]:
+    for name, simulate, most in (
+        ("crossing curves", crossing_curves, 0.05),
+        ("warm-up and decay", warm_up_curves, 0.15),
+    ):
+        tables = (simulate(draw) for _ in range(max(sweeps // 4, 1)))
+        lost = [grid_winner(t) in play(t, race=True, prune=True).pruned for t in tables]
+        yield Measure(f"The winner is pruned, with {name}", fmean(lost), most=most)
 
 
-def line(
-    work: str, values: Sequence[float], *, most: float | None = None, least: float | None = None
-) -> Line:
-    """``values`` has ours first, and then the peers', if any."""
-    target = f"≤ {most:g}" if most is not None else f"≥ {least:.3g}" if least is not None else ""
-    if (most is not None and values[0] > most) or (least is not None and values[0] < least):
-        target += ": missed"
-    shown = [f"{value:.4f}" if 0 < value < 0.01 else f"{value:.3f}" for value in values]
-    return [work, shown[0], target, *shown[1:]]
+def racing(sweeps: int, draw: random.Random) -> Iterator[Measure]:
+    def means(spread: float) -> list[float]:
+        return sorted((draw.gauss(0, spread) for _ in range(ROWS)), reverse=True)
+
+    noises = [3] + [1] * (ROWS - 1)
+    played = [play(scores(draw, means(1), noises), race=True) for _ in range(sweeps)]
+    dropped = fmean(0 in each.dropped for each in played)
+    yield Measure("A best that is three times noisier is dropped", dropped, most=0.025)
+
+    played = [play(scores(draw, means(3)), race=True) for _ in range(max(sweeps // 4, 1))]
+    yield Measure("Compute when the means spread by three deviations", compute(played), most=0.42)
+
+    # With a margin of 0, the race ends at the first look that finds either row behind.
+    tables = (scores(draw, [0, 0], seeds=30) for _ in range(sweeps))
+    decided = [play(t, race=True, margin=0).results.verdict.state == "decided" for t in tables]
+    name = 'Two equal rows are "decided", with a look after each of 30 seeds'
+    yield Measure(name, fmean(decided), most=0.025)
+
+    wrong = []
+    for _ in range(max(sweeps // 4, 1)):
+        truth = means(1)
+        each = play(scores(draw, truth, seeds=30), seeds="auto")
+        verdict = each.results.verdict
+        shortfall = truth[0] - truth[each.winner]
+        wrong.append(verdict.state != "open" and shortfall > (verdict.margin or 0))
+    yield Measure('"Within margin" is false, under `seeds="auto"`', fmean(wrong), most=0.05)
 
 
-def share(tables: Sequence[Curves], played: Sequence[Played], unit: str) -> float:
-    return sum(getattr(p, unit) for p in played) / sum(getattr(full_grid(t), unit) for t in tables)
-
-
-def worst_loss(tables: Sequence[Curves], played: Sequence[Played]) -> float:
-    """How far a winner's mean over all seeds falls short of the full grid's best, at most."""
-    return max(max(map(score, t)) - score(t[p.winner]) for t, p in zip(tables, played, strict=True))
-
-
-def racing_on_curves(tasks: dict[str, Curves]) -> Iterator[Line]:
-    tables = list(tasks.values())
-    played = [list(map(player, tables)) for player in RACERS]
-    yield line("race: share of the trials", [share(tables, p, "trials") for p in played], most=0.55)
-    for index, (task, table) in enumerate(tasks.items()):
-        yield line(f"... on {task}", [share([table], [p[index]], "trials") for p in played])
-    yield line("... winner's loss", [worst_loss(tables, p) for p in played], most=0)
-    tables = [
-        [[seeds[place] for place in order] for seeds in table]
-        for table in tables
-        for order in itertools.islice(itertools.permutations(range(len(table[0]))), 6)
-    ]
-    played = [list(map(player, tables)) for player in RACERS]
-    yield line("... share, in other orders of seeds", [share(tables, p, "trials") for p in played])
-    yield line("... winner's worst loss in those", [worst_loss(tables, p) for p in played])
-
-
-def pruning_on_curves(tasks: dict[str, Curves], draw: random.Random) -> Iterator[Line]:
-    for task, table in tasks.items():
-        by_score = sorted(table, key=score)
-        orders = {
-            "sorted": [table, table[::-1], by_score, by_score[::-1]],
-            "shuffled": [draw.sample(table, len(table)) for _ in range(SHUFFLES)],
-        }
-        for name, tables in orders.items():
-            played = [list(map(player, tables)) for player in PRUNERS]
-            shares = [share(tables, p, "epochs") for p in played]
-            yield line(f"race and prune, {task} {name}: share of the epochs", shares, most=0.33)
-            losses = [worst_loss(tables, p) for p in played]
-            yield line("... winner's worst loss", losses, most=0.002)
-
-
-def racing_on_scores(sweeps: int, draw: random.Random) -> Iterator[Line]:
-    kinds = {
-        "means spread by 3 times the noise": (3, 1, 0),
-        "equal means": (0, 1, 0),
-        "close means": (0.5, 1, 0),
-        "unequal variances": (1, 3, 0),
-        "5% of runs diverge": (1, 1, 0.05),
-        "all three, with 2% diverging": (0.5, 3, 0.02),
-    }
-    for name, kind in kinds.items():
-        truths, tables = zip(*(simulate_scores(draw, *kind) for _ in range(sweeps)), strict=True)
-        bests = [means.index(max(means)) for means in truths]
-        spent, lost, tied = [], [], []
-        for player, count in zip(RACERS, (sweeps, PEERS_SWEEPS, PEERS_SWEEPS), strict=True):
-            trials, drops = [], []
-            for best, table in zip(bests[:count], tables, strict=False):
-                played = player(table)
-                trials.append(played.trials / (len(table) * len(table[0])))
-                drops.append(best in played.dropped)
-                tied += [row.tied for row in played.ranking or () if row.params["row"] == best]
-            spent.append(fmean(trials))
-            lost.append(fmean(drops))
-        yield line(f"race, {name}: share of the trials", spent, most=0.28 if kind[0] == 3 else None)
-        yield line("... the true best is dropped", lost, most=0.05)
-        yield line("... `tied` includes the true best", [fmean(tied)], least=_about_95(sweeps))
-
-
-def sureness(sweeps: int, draw: random.Random) -> Iterator[Line]:
-    for seeds, unequal in ((3, 1), (5, 3)):
-        covered, tied = [], []
-        for _ in range(sweeps):
-            means, table = simulate_scores(draw, 0.5, unequal, seeds=seeds)
-            for row in replay.ours(table).ranking or ():
-                mean = means[row.params["row"]]
-                covered.append(row.interval[0] <= mean <= row.interval[1])
-                tied += [row.tied] if mean == max(means) else []
-        grid = f"full grid, {seeds} seeds{', unequal variances' if unequal > 1 else ''}"
-        work = f"{grid}: `interval` covers the true mean"
-        yield line(work, [fmean(covered)], least=_about_95(len(covered)))
-        yield line("... `tied` includes the true best", [fmean(tied)], least=_about_95(sweeps))
-
-
-def _about_95(count: int) -> float:
-    """95%, less two standard errors of so many draws."""
-    return 0.95 - 2 * math.sqrt(0.95 * 0.05 / count)
+def comparing(sweeps: int, draw: random.Random) -> Iterator[Measure]:
+    identical = [0.0] * ROWS
+    found, missed = [], []
+    for _ in range(sweeps):
+        played = play(scores(draw, identical, seeds=5), baseline={"row": 0})
+        found.append(played.results.compare().p < 0.05)
+        missed.append(not played.results.baseline.tied)  # type: ignore[union-attr]
+    yield Measure("`compare()` gives p < 0.05 among identical rows", fmean(found), most=0.055)
+    yield Measure("... a given one of them is not tied", fmean(missed), most=0.05)
+    tables = (scores(draw, identical) for _ in range(max(sweeps // 2, 1)))
+    raced = (play(table, race=True, margin=1, baseline={"row": 0}) for table in tables)
+    found = [each.results.compare().p < 0.05 for each in raced]
+    yield Measure("... p < 0.05 after a race", fmean(found), most=0.055)
 
 
 def main() -> None:
+    groups = {"pruning": pruning, "racing": racing, "comparing": comparing}
     parser = argparse.ArgumentParser("python -m benchmarks.racing", description=__doc__)
     parser.add_argument("curves", nargs="?", type=Path, metavar="CURVES")
-    parser.add_argument("--sweeps", type=int, default=1000, help="simulated ones of each kind")
+    parser.add_argument("--sweeps", type=int, default=1000, help="the most of each simulation")
+    parser.add_argument("--repeats", type=int, default=40, help="the sweeps of each real task")
+    parser.add_argument("--only", choices=["real", *groups], help="one group of measures")
+    parser.add_argument("--seed", type=int, default=0)
     arguments = parser.parse_args()
-    if arguments.sweeps < 1:
-        parser.error("--sweeps must be at least 1")
-    optuna.logging.set_verbosity(optuna.logging.ERROR)
-    warnings.simplefilter("ignore", optuna.exceptions.ExperimentalWarning)
-    if arguments.curves:
-        tasks = read_curves(arguments.curves)
-    else:
-        tasks = {f"simulated_{n}": simulate_curves(random.Random(n), n) for n in (50, 100)}
-    # Ten epochs leave little to prune.
-    long = {task: table for task, table in tasks.items() if len(table[0][0]) > 10}
-    headers = ("Work", "Ours", "Target", "Median pruner", "Wilcoxon pruner")
-    for lines in (
-        itertools.chain(racing_on_curves(tasks), pruning_on_curves(long, random.Random(0))),
-        racing_on_scores(arguments.sweeps, random.Random(0)),
-        sureness(arguments.sweeps, random.Random(0)),
-    ):
-        cells = [[*each, "", ""][: len(headers)] for each in lines]
-        print(tabulate(cells, headers, tablefmt="github", disable_numparse=True), "\n", flush=True)
+    if min(arguments.sweeps, arguments.repeats) < 1:
+        parser.error("--sweeps and --repeats must be at least 1")
+
+    measures: list[Measure] = []
+    if arguments.curves and arguments.only in (None, "real"):
+        draw = random.Random(arguments.seed)
+        measures += on_real_tables(arguments.curves, arguments.repeats, draw)
+    for name, simulate in groups.items():
+        if arguments.only in (None, name):
+            measures += simulate(arguments.sweeps, random.Random(arguments.seed))
+    cells = [measure.cells() for measure in measures]
+    print(tabulate(cells, ("Measure", "Ours", "Target"), tablefmt="github", disable_numparse=True))
 
 
 if __name__ == "__main__":

@@ -1,23 +1,28 @@
-"""Play a table of learning curves to our strategies, and to Optuna's pruners, on one slot."""
+"""Play a table of learning curves to a sweep's own plan, strategy and ranking, on one slot.
+
+There is no process and no file, so a sweep of 200 trials takes a few hundredths of a second.
+"""
 
 from __future__ import annotations
 
+import functools
 import statistics
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, cast
 
-import optuna
-
+from lightning_qdaq import SweepResults
 from lightning_qdaq.analysis.loading import results_of
-from lightning_qdaq.analysis.summary import Summary
 from lightning_qdaq.options import Options
-from lightning_qdaq.store.events import Call, Event, Outcome, Report, Start, TrialEvent
+from lightning_qdaq.store.events import Call, Event, Fact, Outcome, Report, Start, TrialEvent
 from lightning_qdaq.store.folder import SweepFolder
+from lightning_qdaq.store.record import Record
 from lightning_qdaq.store.state import SweepState
-from lightning_qdaq.sweep.plan import make_plan
+from lightning_qdaq.sweep.plan import Plan, make_plan
+from lightning_qdaq.sweep.space import TrialSpec
 from lightning_qdaq.sweep.strategies import make_agenda
+from lightning_qdaq.sweep.strategies.agenda import Agenda
 
 # By configuration, seed and epoch. Higher is better, and a trial's score is its highest value.
 Curves = Sequence[Sequence[Sequence[float]]]
@@ -25,19 +30,32 @@ Curves = Sequence[Sequence[Sequence[float]]]
 
 @dataclass(frozen=True)
 class Played:
-    """What was spent, which configuration won, and which were cut short."""
+    """How a sweep of a table has ended.
 
-    trials: int
-    epochs: int
+    Attributes:
+        compute: Its cost as a share of the full grid's. A pruned trial counts by its epochs.
+        winner: The index of the first row.
+        dropped: The indices of the rows that got no more seeds; ``pruned`` are among them.
+    """
+
+    results: SweepResults
+    compute: float
     winner: int
-    dropped: frozenset[int] = frozenset()
-    ranking: Summary | None = None
+    dropped: frozenset[int]
+    pruned: frozenset[int]
 
 
-class _FolderInMemory:
+class _State(SweepState):
+    """The state of trials that save a checkpoint whenever they are pruned."""
+
+    def last_checkpoint(self, record: Record) -> Path | None:
+        return self.root if record.attempts else None
+
+
+class _Folder:
     def __init__(self) -> None:
         self.root = Path("/nonexistent")
-        self.state = SweepState(self.root)
+        self.state = _State(self.root)
 
     def record(self, events: Iterable[Event]) -> None:
         for event in events:
@@ -45,80 +63,77 @@ class _FolderInMemory:
 
 
 def score(seeds: Sequence[Sequence[float]]) -> float:
+    """Return a row's mean score."""
     return statistics.fmean(map(max, seeds))
 
 
-def full_grid(table: Curves) -> Played:
-    curves = [curve for seeds in table for curve in seeds]
-    winner = max(range(len(table)), key=lambda row: score(table[row]))
-    return Played(len(curves), sum(map(len, curves)), winner)
+def grid_winner(table: Curves) -> int:
+    return max(range(len(table)), key=lambda row: score(table[row]))
 
 
-def ours(table: Curves, **choices: Any) -> Played:
-    """``choices`` are arguments of ``run_sweep``. The plan, strategy and ranking are a sweep's."""
-    shape = {"grid": {"row": range(len(table))}, "seeds": range(len(table[0]))}
-    plan = make_plan(Options(print, **shape, devices=["cpu"], monitor="y", mode="max", **choices))
-    folder = _FolderInMemory()
-    folder.record([Call("", 0.0, "y", "max", 1, {})])
-    strategy = make_agenda(plan, cast(SweepFolder, folder))
-    while trial := strategy.next():
-        folder.record([TrialEvent(trial.id, 0.0, Start(["cpu"], 0, False))])
-        outcome = Outcome("completed")
-        for epoch, value in enumerate(table[trial.params["row"]][trial.seed]):
-            folder.record([TrialEvent(trial.id, 0.0, Report(epoch, {"y": value}))])
-            if plan.prunes and strategy.should_prune(trial):
-                outcome = Outcome("pruned")
-                break
-        folder.record([TrialEvent(trial.id, 0.0, outcome)])
-        strategy.finished(trial)
-    results = results_of(folder.state, {t.id: t.params for t in strategy.trials.values()}, None)
-    ranking = results.summary()
-    dropped = frozenset(row.params["row"] for row in ranking if row.dropped)
-    epochs = sum(len(trial.history) for trial in results)
-    return Played(len(results), epochs, ranking[0].params["row"], dropped, ranking)
+def play(table: Curves, *, margin: float | None = None, **choices: Any) -> Played:
+    """Sweep the table. ``margin`` and ``choices`` are arguments of ``run_sweep``."""
+    seeds = choices.pop("seeds", range(len(table[0])))
+    baseline = choices.pop("baseline", {}).get("row")
+    plan = _plan(len(table), seeds, baseline, **choices)
+    options = replace(plan.options, margin=margin)
+    plan = replace(plan, options=options)
+    folder = _Folder()
+    call = Call(
+        uid="",
+        time=0.0,
+        monitor="y",
+        mode="max",
+        threads=1,
+        code={},
+        baseline=plan.baseline,
+        races=options.race or options.prune,
+        seeds=len(plan.seeds),
+        is_sequential=options.race or options.max_trials is not None,
+        margin=options.margin_in_use,
+    )
+    folder.record([call])
+    agenda = make_agenda(plan, cast(SweepFolder, folder))
+    cost = 0.0
+    while trial := agenda.next():
+        curve = table[trial.params["row"]][trial.seed]
+        if not (options.prune and trial.seed == 0):
+            curve = [max(curve)]  # No rule looks at more than its score.
+        cost += _train(folder, agenda, trial, curve) / len(curve)
+        agenda.finished(trial)
+
+    results = results_of(folder.state, {t.id: t.params for t in agenda.trials.values()}, None)
+    dropped = (t for t in results if t.config_id in folder.state.dropped)
+    return Played(
+        results,
+        compute=cost / (len(table) * len(plan.seeds)),
+        winner=results.best_params["row"],
+        dropped=frozenset(trial.params["row"] for trial in dropped),
+        pruned=frozenset(trial.params["row"] for trial in results if trial.status == "pruned"),
+    )
 
 
-def median_over_epochs(table: Curves) -> Played:
-    """The pruner sees the first seed's curve. A configuration that it spares gets all seeds."""
-    steps = [[(value, 1) for value in seeds[0]] for seeds in table]
-    return _optuna(table, steps, optuna.pruners.MedianPruner(), per_seed=False)
+@functools.cache
+def _plan(rows: int, seeds: Any, baseline: int | None, **choices: Any) -> Plan:
+    if baseline is not None:
+        choices["baseline"] = {"row": baseline}
+    grid = {"row": range(rows)}
+    options = Options(print, grid, seeds=seeds, devices=["cpu"], monitor="y", mode="max", **choices)
+    return make_plan(options)
 
 
-def median_over_seeds(table: Curves) -> Played:
-    """The pruner sees the mean so far after each seed."""
-    steps = [[(score(seeds[: n + 1]), len(c)) for n, c in enumerate(seeds)] for seeds in table]
-    return _optuna(table, steps, optuna.pruners.MedianPruner(), per_seed=True)
+def _train(folder: _Folder, agenda: Agenda, trial: TrialSpec, curve: Sequence[float]) -> int:
+    """Report the curve from where the trial paused, and return how many epochs that took."""
 
+    def tell(fact: Fact) -> None:
+        folder.record([TrialEvent(trial.id, 0.0, fact)])
 
-def wilcoxon(table: Curves) -> Played:
-    """The pruner sees each seed's score, as one of its problem instances."""
-    steps = [[(max(curve), len(curve)) for curve in seeds] for seeds in table]
-    return _optuna(table, steps, optuna.pruners.WilcoxonPruner(), per_seed=True)
-
-
-def _optuna(
-    table: Curves,
-    steps: Sequence[Sequence[tuple[float, int]]],
-    pruner: optuna.pruners.BasePruner,
-    *,
-    per_seed: bool,
-) -> Played:
-    """``steps`` has each configuration's reports, each with the epochs that it costs."""
-    sampler = optuna.samplers.RandomSampler()
-    study = optuna.create_study(direction="maximize", sampler=sampler, pruner=pruner)
-    trials, epochs, dropped = 0, 0, set()
-    for row, reports in enumerate(steps):
-        trial = study.ask()
-        for step, (value, _) in enumerate(reports[:-1]):
-            trial.report(value, step)
-            if trial.should_prune():
-                study.tell(trial, state=optuna.trial.TrialState.PRUNED)
-                trials += step + 1 if per_seed else 1
-                epochs += sum(cost for _, cost in reports[: step + 1])
-                dropped.add(row)
-                break
-        else:
-            trial.report(reports[-1][0], len(reports) - 1)
-            study.tell(trial, score(table[row]))
-            trials, epochs = trials + len(table[row]), epochs + sum(map(len, table[row]))
-    return Played(trials, epochs, study.best_trial.number, frozenset(dropped))
+    first = folder.state.records[trial.id].length
+    tell(Start(["cpu"], 0, first > 0))
+    for epoch in range(first, len(curve)):
+        tell(Report(epoch, {"y": curve[epoch]}))
+        if len(curve) > 1 and agenda.should_prune(trial):
+            tell(Outcome("pruned"))
+            return epoch + 1 - first
+    tell(Outcome("completed"))
+    return len(curve) - first

@@ -21,7 +21,7 @@ Margin = float | Literal["auto"] | None
 # A row's variance counts the leaders' noise as so many degrees of freedom of its own.
 _BORROWED_FREEDOM = 2
 # The chance that a row's true mean lies beyond its reach, on one side.
-_LEVEL_OF_ONE_LOOK = 0.02
+_LEVEL_OF_ONE_LOOK = 0.0125
 _LEVEL_OF_A_RACE = 0.01
 
 
