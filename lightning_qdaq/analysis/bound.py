@@ -73,7 +73,6 @@ class Standings:
 
     Attributes:
         order: The leader, and then the others from best to worst.
-        noise: Between seeds, among the best rows.
     """
 
     def __init__(self, entries: Sequence[Entry], mode: Mode, standard: Standard) -> None:
@@ -83,7 +82,7 @@ class Standings:
         self._sign = Objective(mode=mode).sign
         scored = [row for row, entry in enumerate(entries) if math.isfinite(entry.score.mean)]
         scored.sort(key=lambda row: -self._sign * entries[row].score.mean)
-        self.noise = Noise.of(entries[row].score for row in scored)
+        self._by_mean = scored
         self.order = sorted(scored, key=lambda row: self._place(entries[row]))
         if self.order:
             leader = min(self.order, key=self._obstacles_to_leading)
@@ -94,6 +93,11 @@ class Standings:
     def leader(self) -> int:
         """The first row. There must be one."""
         return self.order[0]
+
+    @cached_property
+    def noise(self) -> Noise:
+        """The noise between seeds, among the best rows."""
+        return Noise.of(self.entries[row].score for row in self._by_mean)
 
     @property
     def margin(self) -> float | None:

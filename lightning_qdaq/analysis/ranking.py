@@ -44,9 +44,6 @@ class Row:
         over: The parameters that the rows of its summary leave out.
         lacking: The values of ``over`` for which some seed has no trial.
         leads: Whether it is the first row of a ranking, and has a finite score.
-        tied: Whether the seeds so far cannot tell its score from the first row's. The tied rows, of
-            which the first is one, include the true best in 95% of sweeps. One seed tells nothing,
-            so then every row with a finite score is tied.
         standings: Those of its ranking, in which it is the entry ``entry``. ``None`` if unranked.
     """
 
@@ -67,7 +64,6 @@ class Row:
     over: tuple[str, ...] = field(default=(), repr=False, compare=False)
     lacking: tuple[dict[str, Any], ...] = field(default=(), repr=False, compare=False)
     leads: bool = field(default=False, repr=False, compare=False)
-    tied: bool = field(default=False, repr=False, compare=False)
     standings: Standings | None = field(default=None, repr=False, compare=False)
     entry: int = field(default=0, repr=False, compare=False)
 
@@ -75,6 +71,18 @@ class Row:
     def interval(self) -> Interval:
         """The 95% t interval of ``mean``, as ``(low, high)``; NaN for fewer than two seeds."""
         return next(iter(self.metrics.values()), self.score).interval
+
+    @property
+    def tied(self) -> bool:
+        """Whether the seeds so far cannot tell its score from the first row's.
+
+        The tied rows, of which the first is one, include the true best in 95% of sweeps. One seed
+        tells nothing, so then every row with a finite score is tied.
+        """
+        if self.standings is None:
+            return False
+        means = self.score.mean, self.standings.entries[self.entry].score.mean
+        return all(map(math.isfinite, means)) and self.standings.is_tied(self.entry)
 
     @property
     def has_lost_seed(self) -> bool:
@@ -117,7 +125,7 @@ def rank(trials: Sequence[TrialResult], mode: Mode | None, design: Design) -> li
             standings = of_race
             order = list(dict.fromkeys([of_race.leader, *order]))
 
-    placed, judged = set(order), set(standings.order)
+    placed = set(order)
     unplaced = [index for index in range(len(rows)) if index not in placed]
     order = [*order, *sorted(unplaced, key=lambda index: rows[index].n == 0)]
     scores = with_stand_ins([rows[index].score for index in order])
@@ -125,8 +133,7 @@ def rank(trials: Sequence[TrialResult], mode: Mode | None, design: Design) -> li
         replace(
             rows[index],
             score=score,
-            leads=index in judged and index == standings.leader,
-            tied=index in judged and index in placed and standings.is_tied(index),
+            leads=index in standings.order[:1],
             standings=standings,
             entry=index,
         )

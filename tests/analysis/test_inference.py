@@ -6,7 +6,7 @@ from scipy import stats
 
 from lightning_qdaq import ArgumentError, QdaqError
 from lightning_qdaq.analysis.bound import tied_with_best
-from lightning_qdaq.analysis.inference import Sample
+from lightning_qdaq.analysis.inference import Sample, TTest
 from tests.analysis.samples import results, scored, trial
 
 HIGH, LOW = [0.91, 0.93, 0.92, 0.95], [0.80, 0.86, 0.83]
@@ -70,11 +70,20 @@ def test_the_ranking_marks_the_rows_that_it_cannot_tell_from_the_first(mode):
     )
 
 
-def test_more_rows_take_more_evidence():
+@pytest.mark.parametrize(("others", "is_tied"), [(0.1, False), (0.89, True)])
+def test_more_close_rivals_take_more_evidence_but_distant_rows_do_not(others, is_tied):
     pair = {"a": [0.90, 0.91, 0.92], "b": [0.87, 0.88, 0.89]}
-    crowd = {x: [0.1, 0.11, 0.12] for x in range(20)}
+    crowd = {x: [others, others + 0.01, others + 0.02] for x in range(20)}
     assert not scored(pair, mode="max").summary()[1].tied
-    assert scored(pair | crowd, mode="max").summary()[1].tied
+    rows = scored(pair | crowd, mode="max").summary()
+    assert next(row.tied for row in rows if row.params["x"] == "b") == is_tied
+
+
+def test_values_that_are_equal_by_chance_borrow_the_noise_of_the_other_rows():
+    runs = [(x, s, v) for x, row in [(0, (0.9, 0.9)), (1, (0.7, 0.8))] for s, v in enumerate(row)]
+    sweep = results(*(trial({"x": x}, s, -v, metrics={"acc": v}) for x, s, v in runs))
+    for low, high in (sweep.summary()[0].interval, sweep.summary("acc")[0].interval):
+        assert high - low == pytest.approx(2 * stats.t.isf(0.025, 1) * 0.05 / math.sqrt(2))
 
 
 def test_exact_scores_are_tied_only_if_equal():
@@ -93,8 +102,8 @@ def test_one_seed_says_nothing():
     assert "with one seed nothing can be said" in str(comparison)
 
 
-def test_rows_that_were_dropped_or_diverged_are_not_tied():
-    scores = {"a": [1.0, 2.0], "dropped": [1.5, 2.5], "nan": [0.0, math.nan], "none": ["failed"]}
+def test_rows_that_are_far_behind_or_diverged_are_not_tied():
+    scores = {"a": [1.0, 2.0], "dropped": [11.5, 12.5], "nan": [0.0, math.nan], "none": ["failed"]}
     assert [r.tied for r in scored(scores, ["dropped"]).summary()] == [True, False, False, False]
 
 
@@ -120,7 +129,8 @@ def test_a_mean_over_folds_is_compared_with_another_such_mean():
 
 
 def test_a_comparison_is_welchs_and_reads_as_a_sentence():
-    comparison = scored({"low": LOW, "high": HIGH, "poor": [0.1, 0.2]}, mode="max").compare()
+    sweep = scored({"low": LOW, "high": HIGH, "poor": [0.1, 0.2]}, mode="max")
+    comparison = sweep.compare({"x": "high"}, {"x": "low"})
     reference = stats.ttest_ind(HIGH, LOW, equal_var=False)
     assert comparison.difference == pytest.approx(0.0975)
     assert comparison.p == pytest.approx(reference.pvalue)
@@ -129,6 +139,42 @@ def test_a_comparison_is_welchs_and_reads_as_a_sentence():
         "Mean score was 0.0975 higher with x=high than with x=low (0.9275 against 0.8300; 4 and 3 "
         "seeds; 95% CI of the difference 0.0357 to 0.1593; Welch's t-test, p = 0.015)."
     )
+
+
+def test_a_side_that_was_picked_by_its_score_shares_the_error_rate():
+    sweep = scored({"low": LOW, "high": HIGH, "poor": [0.1, 0.2], "bad": [0, 0.1]}, mode="max")
+    reference = stats.ttest_ind(HIGH, LOW, equal_var=False)
+    first, second, *_ = sweep.summary()
+    for picked in (sweep.compare(), sweep.compare(first, second), sweep.compare(b={"x": "low"})):
+        assert picked.p == pytest.approx(3 * reference.pvalue)
+        assert picked.interval == pytest.approx(reference.confidence_interval(1 - 0.05 / 3))
+    assert "allowing for the 3 pairs" in str(picked)
+
+
+def test_two_seeds_against_ten_err_no_more_often_than_the_test_says():
+    rng = random.Random(0)
+    pairs = [(Sample.of(normal(1, 2)(rng)), Sample.of(normal(1, 10)(rng))) for _ in range(1000)]
+    assert sum(TTest.welch(*pair).p < 0.05 for pair in pairs) <= 50
+
+
+def test_a_paired_comparison_uses_the_seeds_that_both_rows_have():
+    sweep = scored({"a": HIGH, "b": [0.90, 0.91, "failed", 0.92]}, mode="max")
+    comparison = sweep.compare({"x": "a"}, {"x": "b"}, paired=True)
+    reference = stats.ttest_rel([0.91, 0.93, 0.95], [0.90, 0.91, 0.92])
+    assert (comparison.difference, comparison.p) == pytest.approx((0.02, reference.pvalue))
+    assert comparison.interval == pytest.approx(reference.confidence_interval())
+    assert "3 shared seeds" in str(comparison)
+    with pytest.raises(ArgumentError, match="no seed in common"):
+        scored({"a": [1.0, "failed"], "b": ["failed", 2.0]}).compare(paired=True)
+
+
+def test_a_comparison_reads_a_metric_where_the_summary_does():
+    def run(x, tests):
+        history = [{"acc": acc, "test": test} for acc, test in zip((0.9, 0.8), tests, strict=True)]
+        return trial({"x": x}, 0, 0.9, history=history, best_metrics=history[0])
+
+    sweep = results(run("a", (5, 1)), run("b", (3, 2)), monitor="acc", mode="max")
+    assert [sweep.compare(metric="test", at=at).difference for at in ("best", "last")] == [2, -1]
 
 
 @pytest.mark.parametrize(
@@ -160,8 +206,7 @@ def test_rows_are_picked_by_some_of_their_parameters():
     assert sweep.compare({"net": list}, {"lr": 2}).difference == 2
     assert sweep.compare({"net": "list"}, metric="test").difference == 30
     assert sweep.compare(b=sweep.summary("test")[0]).difference == 1
-    with pytest.raises(ArgumentError, match=r"net=dict matches 2 rows: lr=1\.0; lr=2\.0"):
-        sweep.compare({"net": dict})
+    assert sweep.compare({"net": dict}, {"net": list}).difference == -3  # The best of the two.
     with pytest.raises(ArgumentError, match=r"No row has lr=3\. The rows are: net=dict lr=1\.0"):
         sweep.compare({"lr": 3})
     with pytest.raises(ArgumentError, match="b is a row"):

@@ -30,7 +30,7 @@ def test_no_lost_seed_helps_a_row():
         },
         dropped=["dropped", "pruned"],
     )
-    assert order(sweep.summary()) == ["whole", "cancelled", "dropped", "nan", "pruned"]
+    assert order(sweep.summary()) == ["whole", "dropped", "cancelled", "nan", "pruned"]
     assert "1 cancelled" in str(sweep.summary())
 
 

@@ -18,7 +18,8 @@ def test_the_demo_races_on_synthetic_images_and_says_so(qdaq_process):
     assert status == 0, output
     results = load_results("demo")
     row, hopeless = results.summary()
-    assert hopeless.n < row.n == 4
+    assert hopeless.n < row.n < 30
+    assert results.verdict.state == "decided"
     assert "dropped: clearly behind" in output
     assert row.mean > 0.25
     assert "synthetic" in output
@@ -38,7 +39,7 @@ def test_many_cores_do_not_start_every_seed_at_once(qdaq, monkeypatch, cores, ar
     monkeypatch.setattr("lightning_qdaq.devices.slots.usable_cores", lambda: cores)
     monkeypatch.setattr(demo, "sweep_and_show", lambda fn, options, shell: swept.update(options))
     result = qdaq("demo", *arguments)
-    assert swept["race"]
+    assert swept["seeds"] == "auto"
     assert swept.get("devices") == devices
     assert ("uses 2 cores" in result.out) == isinstance(devices, list)
 

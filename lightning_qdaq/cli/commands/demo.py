@@ -1,4 +1,4 @@
-"""``qdaq demo``: a small race of learning rates."""
+"""``qdaq demo``: a race of learning rates, which runs until it has a verdict."""
 
 from __future__ import annotations
 
@@ -11,7 +11,6 @@ from lightning_qdaq.errors import ArgumentError
 from lightning_qdaq.text import counted, printable
 
 LEARNING_RATES = [0.0001, 0.001, 0.01, 0.1, 1.0]
-SEEDS = [0, 1, 2, 3]
 EPOCHS = 5
 # The images to train and to validate on. They are few enough that on two cores the race takes about
 # a minute on synthetic data, and a few on CIFAR-10.
@@ -36,8 +35,7 @@ def execute(
     options = {
         # As parameters, these keep a run with other data or epochs apart in the same folder.
         "grid": {"lr": LEARNING_RATES, "data": name, "images": train_size, "epochs": epochs},
-        "seeds": SEEDS,
-        "race": True,
+        "seeds": "auto",
         "monitor": "val_acc",
         "mode": "max",
         **placement(out, devices),
@@ -50,8 +48,8 @@ def execute(
     )
     print(printable(f"Training for {counted(epochs, 'epoch')} on {train_size:,} {source}."))
     print(
-        f"{len(LEARNING_RATES)} learning rates race over up to {len(SEEDS)} seeds. "
-        "One that is clearly behind gets no more seeds.",
+        f"{len(LEARNING_RATES)} learning rates race, with as many seeds as it takes to know the "
+        "winner. One that is clearly behind gets no more.",
         flush=True,
     )
     if devices is None and slots[0].entry == "cpu" and len(slots) > CPU_SLOTS:

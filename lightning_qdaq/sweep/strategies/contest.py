@@ -13,12 +13,10 @@ would idle runs ahead: it gets a trial that will probably be due.
 
 from __future__ import annotations
 
-import math
 from collections import deque
 from collections.abc import Iterable, Sequence
 
 from lightning_qdaq.store.events import Dropped, RanAhead
-from lightning_qdaq.store.record import Record
 from lightning_qdaq.store.state import SweepState
 from lightning_qdaq.sweep.candidates import Candidate
 from lightning_qdaq.sweep.plan import Plan
@@ -26,10 +24,10 @@ from lightning_qdaq.sweep.space import TrialSpec
 from lightning_qdaq.sweep.strategies.base import Decision, Define, Run, Savings, Strategy
 from lightning_qdaq.sweep.strategies.budget import Budget
 from lightning_qdaq.sweep.strategies.field import Field, was_begun
-from lightning_qdaq.sweep.strategies.pruning import CHECKS, Pruner, spread
-from lightning_qdaq.sweep.strategies.race import Drop, Exit, Race, RaceRules
+from lightning_qdaq.sweep.strategies.pauses import Pauses
+from lightning_qdaq.sweep.strategies.pruning import spread
+from lightning_qdaq.sweep.strategies.race import Cell, Drop, Race, RaceRules
 from lightning_qdaq.sweep.strategies.search import Proposals
-from lightning_qdaq.text import counted
 
 
 class Contest(Strategy):
@@ -46,22 +44,22 @@ class Contest(Strategy):
         self._state = state
         self._seed_places = {seed: place for place, seed in enumerate(plan.seeds)}
         self._budget = Budget(plan.max_trials)
-        self._pruner = Pruner(options.objective) if plan.prunes else None
+        self._pauses = Pauses(options.objective, state, self._budget)
         self._proposals = Proposals(plan, state, plan.search) if plan.search else None
         self._race = None
         if options.race:
-            self._race = Race(RaceRules(len(plan.seeds), options.margin_in_use, plan.baseline))
+            rules = RaceRules(len(plan.seeds), options.margin_in_use, plan.baseline)
+            self._race = Race(rules, self._is_repeat)
         # Whether the other seeds wait until every row has been tried.
         self._has_stages = options.race or options.is_limited
 
         self._decisions: list[Decision] = []
         self._wanted: deque[Sequence[TrialSpec]] = deque()  # They wait for the budget.
         self._untried: set[str] = set()  # The rows whose first trial has not ended.
-        self._paused: set[str] = set()  # The rows whose first trial was pruned.
-        self._unaffordable: list[str] = []  # Paused rows that would go on but for the budget.
-        self._are_firsts_reviewed = False
+        self._lacks_budget_to_resume = False
+        self._are_firsts_reviewed = False  # Whether the second stage is over.
         self._race_drops: dict[str, Drop] = {}
-        self._surplus: list[str] = []
+        self._surplus: list[str] = []  # The trials that ran ahead in vain.
         self._ahead: list[TrialSpec] | None = None  # What `_run_ahead` found, while that holds.
         self._begin()
 
@@ -93,7 +91,7 @@ class Contest(Strategy):
         self._budget.settle(record)
         self._ahead = None
         if trial.id == row.first.id:
-            self._first_ended(row, record)
+            self._first_ended(row)
         place = self._seed_places[trial.seed]
         if self._race and self.field.have_ended(row.seeds[place]) and record.status != "pruned":
             self._race.put((row.id, place), self._loss(row.seeds[place]))
@@ -107,22 +105,30 @@ class Contest(Strategy):
             proposal, row = self._proposals.ask()
             self._decisions.append(proposal)
             self._enter(row)
-        else:
-            self._run(self._run_ahead())
+            return self.decide()
+        for trial in self._run_ahead():
+            row = self.field.row_of(trial)
+            if row.id in self._pauses.rows:
+                self._resume(row)
+            else:
+                self._run([trial])
         return self.decide()
 
     def should_prune(self, trial: TrialSpec) -> bool:
-        row, record = self.field.row_of(trial), self._state.records[trial.id]
-        if not self._pruner or trial.id != row.first.id:
+        row = self.field.row_of(trial)
+        if not self._plan.prunes or trial.id != row.first.id:
             return False
-        curve = self._pruner.follow(row.id, record)
-        if not self._may_be_pruned(row) or record.length <= _length_when_paused(record):
+        values = self._pauses.follow(row)
+        if not self._may_be_pruned(row) or not self._pauses.is_past_last_pause(row):
             return False
-        if self._plan.options.prune and self._pruner.is_at_check(row.id):
+        if self._plan.options.prune and self._pauses.is_at_check(row):
             self._ahead = None
-            if self._must_make_room() or not self._pruner.promising([row.id]):
+            unstarted = self._unasked + sum(not self._has_started(name) for name in self._untried)
+            if self._pauses.should_pause(
+                row, unstarted, unfunded=len(self._wanted) + self._unasked
+            ):
                 return True
-        return bool(self._proposals and self._proposals.should_prune(row, curve.values))
+        return bool(self._proposals and self._proposals.should_prune(row, values))
 
     def foreseeable(self) -> list[TrialSpec]:
         return [trial for row in self.field.rows.values() for trial in self.field.untaken(row)]
@@ -137,8 +143,8 @@ class Contest(Strategy):
             dropped=len(field.dropped),
             planned=len(field.rows) * len(self._plan.seeds) * self._plan.width,
             saved=saved,
-            pruned=len(self._paused),
-            cut_short=int(bool(self._wanted or self._unaffordable or self._unasked)),
+            pruned=len(self._pauses.rows),
+            cut_short=int(bool(self._wanted or self._lacks_budget_to_resume or self._unasked)),
         )
 
     def rows_in_grid_order(self) -> list[Candidate]:
@@ -175,40 +181,27 @@ class Contest(Strategy):
         self._run([trial for trial in row.trials if was_begun(self._state, trial)])
         self._wanted.append([row.first] if prunes else row.seeds[0])
 
-    def _first_ended(self, row: Candidate, record: Record) -> None:
+    def _first_ended(self, row: Candidate) -> None:
         self._untried.discard(row.id)
-        self._paused.discard(row.id)
         self._are_firsts_reviewed = False
-        reports = self._note_curve(row, record)
-        if record.status == "pruned":
-            self._paused.add(row.id)
-            if self._plan.options.prune or self._race:
-                self._set_dropped(row, f"far behind after {counted(reports, 'report')}")
+        options = self._plan.options
+        if self._plan.prunes or self._state.records[row.first.id].status == "pruned":
+            self._pauses.note_end(row)
+        if row.id in self._pauses.rows:
+            if options.prune or self._has_stages:
+                self._set_dropped(row, self._pauses.explain(row))
         elif not self._has_stages:
             self._wanted.append(row.trials)
-        elif self._plan.options.prune:
+        elif options.prune:
             self._wanted.append(row.seeds[0])
 
-    def _note_curve(self, row: Candidate, record: Record) -> int:
-        """Tell the pruner how the row's first trial has ended, and return its number of reports."""
-        if not self._pruner:
-            return record.length
-        curve = self._pruner.follow(row.id, record)
-        loss = self._loss([row.first])
-        if loss is not None and math.isfinite(loss):
-            self._pruner.finish(row.id, loss)
-        elif record.status != "pruned":
-            self._pruner.forget(row.id)
-        return len(curve.values)
+    def _has_started(self, name: str) -> bool:
+        record = self._state.records.get(self.field.rows[name].first.id)
+        return bool(record and record.attempts)
 
     def _may_be_pruned(self, row: Candidate) -> bool:
         """The other trials of a pruned row never run, so a row that has any is safe."""
         return self.field.count_taken(row) == 1 and row.id != self._plan.baseline
-
-    def _must_make_room(self) -> bool:
-        """Return whether the budget cannot try every row unless the running trial pauses."""
-        untried = len(self._wanted) + self._unasked
-        return untried > 0 and self._budget.left < 1 + CHECKS[0] * (untried - 1)
 
     # The search.
 
@@ -225,7 +218,7 @@ class Contest(Strategy):
         if not self._proposals:
             return
         told: Sequence[TrialSpec] = row.trials
-        if row.id in self._paused:
+        if row.id in self._pauses.rows:
             told = [row.first]
         elif self._has_stages:
             told = row.seeds[0]
@@ -246,37 +239,23 @@ class Contest(Strategy):
             self._advance_race(self._race)
 
     def _resume_a_paused_row(self) -> bool:
-        """Let the most promising one go on. Its end may show that the others need not."""
-        self._unaffordable = []
-        for row in self._promising():
-            self._set_dropped(row, "")
-            if self._can_resume(row):
+        """Let the most promising one go on, if any. Its end may show that the others need not."""
+        if not self._plan.options.prune:
+            return False
+        promising = self._pauses.promising()
+        for row in promising:
+            if self._pauses.can_afford(row):
                 self._resume(row)
                 return True
-            self._unaffordable.append(row.id)
-        for name in self._paused.difference(self._unaffordable):
-            row = self.field.rows[name]
-            if self._pruner and self._plan.options.prune:
-                reports = counted(self._pruner.reports(name), "report")
-                self._set_dropped(row, f"far behind after {reports}")
+        # One that only the budget holds back is not dropped, so it keeps the verdict open.
+        held_back = {row.id for row in promising}
+        self._lacks_budget_to_resume = bool(held_back)
+        for row in self._pauses.rows.values():
+            self._set_dropped(row, "" if row.id in held_back else self._pauses.explain(row))
         return False
 
-    def _promising(self) -> list[Candidate]:
-        if not (self._pruner and self._plan.options.prune and self._paused):
-            return []
-        paused = [name for name in self.field.rows if name in self._paused]
-        return [self.field.rows[name] for name in self._pruner.promising(paused)]
-
-    def _can_resume(self, row: Candidate) -> bool:
-        record = self._state.records[row.first.id]
-        done = self._budget.share(record) if self._state.last_checkpoint(record) else 0.0
-        return 1 - done <= self._budget.left
-
     def _resume(self, row: Candidate) -> None:
-        record = self._state.records[row.first.id]
-        has_checkpoint = self._state.last_checkpoint(record) is not None
-        self._budget.reserve_rest(record, has_checkpoint=has_checkpoint)
-        self._paused.discard(row.id)
+        self._pauses.resume(row)
         self._untried.add(row.id)
         self._set_dropped(row, "")
         self.field.take(row.first)
@@ -284,7 +263,7 @@ class Contest(Strategy):
         self._ahead = None
 
     def _begin_other_seeds(self) -> None:
-        rows = [row for row in self.rows_in_grid_order() if row.id not in self._paused]
+        rows = [row for row in self.rows_in_grid_order() if row.id not in self._pauses.rows]
         if self._race:
             self._race.set_rows([row.id for row in rows])
         elif self._has_stages:
@@ -299,24 +278,13 @@ class Contest(Strategy):
             return
         drops = dict(race.round.dropped)
         for name in self._race_drops | drops:
-            if drops.get(name) != self._race_drops.get(name) and name not in self._paused:
+            if drops.get(name) != self._race_drops.get(name) and name not in self._pauses.rows:
                 row = self.field.rows[name]
-                self._set_dropped(row, self._explain(row, drops[name]) if name in drops else "")
+                self._set_dropped(
+                    row, self.field.explain(row, drops[name]) if name in drops else ""
+                )
         self._race_drops = drops
         self._set_surplus(self._unread(race) if race.is_over else [])
-
-    def _explain(self, row: Candidate, drop: Drop) -> str:
-        if drop.cause is Exit.BEHIND:
-            return f"clearly behind after {counted(drop.seeds, 'seed')}"
-        if drop.cause is Exit.WITHIN_MARGIN:
-            return f"no better than the margin allows after {counted(drop.seeds, 'seed')}"
-        read = row.seeds[: drop.seeds]
-        if drop.cause is Exit.NOT_FINITE:
-            scores = {folds[0].seed: self.field.score(folds) for folds in read}
-            seed, score = next((k, v) for k, v in scores.items() if not math.isfinite(v or 0))
-            return f"seed {seed} scored {'NaN' if math.isnan(score or 0) else score}"
-        lost = sum(self.field.score(folds) is None for folds in read)
-        return f"lost {lost} of {counted(drop.seeds, 'seed')}"
 
     def _unread(self, race: Race) -> list[str]:
         """Return the trials that ran ahead in vain: the race has ended without their scores."""
@@ -326,6 +294,10 @@ class Contest(Strategy):
                 if place and not race.has_read((row.id, place)):
                     unread += [trial.id for trial in folds if self.field.is_taken(trial)]
         return unread
+
+    def _is_repeat(self, cell: Cell) -> bool:
+        name, place = cell
+        return self.field.is_repeat(self.field.rows[name], place)
 
     def _loss(self, folds: Sequence[TrialSpec]) -> float | None:
         """Return one seed's score, signed so that lower is better; ``None`` if it was lost."""
@@ -342,16 +314,21 @@ class Contest(Strategy):
 
     def _likeliest(self) -> list[TrialSpec]:
         field = self.field
-        # A trial that ran in vain would take the place of a due one, and the slots would decide.
+        if not field.open or self._wanted:
+            return []
+        if self._plan.options.prune and not self._are_firsts_reviewed:
+            for row in self._pauses.promising():
+                if self._pauses.can_afford(row):
+                    return [row.first]
+        # A seed that ran in vain would take the place of a due one, and the slots would decide.
         limit = self._plan.max_trials
         is_capped = limit is not None and limit < self._plan.ranking_size
-        if is_capped or not (field.open and field.reserve):
+        if is_capped or not field.reserve or (self._race and self._race.is_over):
             return []
-        if self._race and self._race.is_over:
-            return []
-        names = self._race.contenders(list(field.rows)) if self._race else field.rows
-        rows = [field.rows[name] for name in names if name not in self._paused]
-        rows = [row for row in rows if field.count_untaken(row) and not self._awaits_checks(row)]
+        names = [name for name in field.rows if name not in self._pauses.rows]
+        if self._race:
+            names = self._race.contenders(names)
+        rows = [row for row in map(field.rows.__getitem__, names) if self._may_run_ahead(row)]
         if not rows:
             return []
         # The likelier rows may run further ahead than the others.
@@ -359,9 +336,11 @@ class Contest(Strategy):
         best = min(range(len(rows)), key=lambda i: field.count_taken(rows[i]) / width + i / 2)
         return [next(field.untaken(rows[best]))]
 
-    def _awaits_checks(self, row: Candidate) -> bool:
+    def _may_run_ahead(self, row: Candidate) -> bool:
         is_exposed = row.id in self._untried and self._may_be_pruned(row)
-        return bool(is_exposed and self._pruner and self._pruner.has_checks_ahead(row.id))
+        if is_exposed and self._pauses.has_checks_ahead(row):
+            return False
+        return self.field.count_untaken(row) > 0
 
     # Decisions.
 
@@ -402,8 +381,3 @@ class Contest(Strategy):
         if trials:
             self._decisions.append(RanAhead(trials, in_vain=True))
         self._surplus = trials
-
-
-def _length_when_paused(record: Record) -> int:
-    """Return how far the trial had come at its last pause. It is not paused again before that."""
-    return max((each.length for each in record.attempts if each.status == "pruned"), default=0)

@@ -7,10 +7,16 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 
 from lightning_qdaq.analysis.inference import mean
+from lightning_qdaq.analysis.replicates import independent
+from lightning_qdaq.outcomes import TrialResult
 from lightning_qdaq.store.record import Record
 from lightning_qdaq.store.state import SweepState
 from lightning_qdaq.sweep.candidates import Candidate
 from lightning_qdaq.sweep.space import TrialSpec
+from lightning_qdaq.sweep.strategies.race import Drop, Exit
+from lightning_qdaq.text import counted
+
+_MISHAPS = {"failed": "failed", "timeout": "timed out", "cancelled": "was cancelled"}
 
 
 class Field:
@@ -88,6 +94,46 @@ class Field:
 
     def have_ended(self, trials: Sequence[TrialSpec]) -> bool:
         return all(self.ended(trial) for trial in trials)
+
+    def is_repeat(self, row: Candidate, place: int) -> bool:
+        """Return whether the seed at ``place`` only repeats the run of an earlier one.
+
+        It must have completed, and all earlier ones must have ended.
+        """
+        completed = [folds for folds in row.seeds[: place + 1] if self.score(folds) is not None]
+        runs = [[self._result(trial) for trial in folds] for folds in completed]
+        return independent(runs)[-1] is not runs[-1]
+
+    def explain(self, row: Candidate, drop: Drop) -> str:
+        """Return in words why the race has dropped the row."""
+        seeds = counted(drop.seeds, "seed")
+        if drop.cause is Exit.BEHIND:
+            return f"clearly behind after {seeds}"
+        if drop.cause is Exit.WITHIN_MARGIN:
+            return f"within the margin after {seeds}"
+        read = row.seeds[: drop.seeds]
+        if drop.cause is Exit.NOT_FINITE:
+            read = [folds for folds in read if self.score(folds) is not None]
+        mishaps = [self._mishap(folds) for folds in read]
+        first, *others = filter(None, mishaps)
+        return f"{first}, and {len(others)} more gave no score" if others else first
+
+    def _mishap(self, folds: Sequence[TrialSpec]) -> str:
+        """Return why a seed that has ended has no finite score, or nothing if it has one."""
+        seed = f"seed {folds[0].seed}"
+        for trial in folds:
+            record = self._state.records[trial.id]
+            if record.status != "completed":
+                return f"{seed} {_MISHAPS.get(record.status, 'did not complete')}"
+            if self._state.score(record).value is None:
+                return f"{seed} has no score"
+        score = self.score(folds) or 0.0
+        if math.isnan(score):
+            return f"{seed} scored NaN"
+        return f"{seed} scored {score}" if math.isinf(score) else ""
+
+    def _result(self, trial: TrialSpec) -> TrialResult:
+        return self._state.result(self._state.records[trial.id], trial.params)
 
     def score(self, folds: Sequence[TrialSpec]) -> float | None:
         """Return the mean score of trials that have ended, or ``None`` unless all completed.

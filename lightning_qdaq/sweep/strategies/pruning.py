@@ -128,28 +128,35 @@ class Pruner:
     def is_at_check(self, row: str) -> bool:
         return self.reports(row) in checks_at(self.length)
 
-    def promising(self, rows: Sequence[str]) -> list[str]:
+    def promising(self, rows: Sequence[str], unstarted: int = 0) -> list[str]:
         """Return those of ``rows`` that deserve to go on, the most promising first.
 
         Each is judged at the last check that it has passed, so one that has passed none is left
-        out. Until enough curves have finished, all deserve it.
+        out. Until enough curves have finished, all the others deserve it. ``unstarted`` says how
+        many curves are still to come.
         """
+        checks = checks_at(self.length)
+        rows = [row for row in rows if self.reports(row) >= min(checks, default=0)]
         witnesses = heapq.nsmallest(_WITNESSES, self._finished, key=self._finished.__getitem__)
-        if len(witnesses) < _WITNESSES:
+        if len(witnesses) < _WITNESSES or not rows:
             return list(rows)
         best_end = min(self._curves[row].best[-1] for row in witnesses)
         places: dict[str, tuple[int, int]] = {}
         judged: set[str] = set()
-        for check in reversed(checks_at(self.length)):
+        for check in reversed(checks):
             field = self._field(check)
             worst = max(_place(self._curves[row].at(check), field) for row in witnesses)
+            limit = _LENIENCE * worst
+            if unstarted >= len(field):
+                # Among the first few curves, all would pass. The last of them wait for the others.
+                limit = min(limit, (worst + len(field)) // 2)
             for row in rows:
                 if row in judged or self.reports(row) < check:
                     continue
                 judged.add(row)
                 curve = self._curves[row]
                 place = _place(curve.at(check), field)
-                is_near = place <= _LENIENCE * worst and math.isfinite(curve.at(check))
+                is_near = place <= limit and math.isfinite(curve.at(check))
                 if is_near or forecast(curve.best[:check], self.length) < best_end:
                     places[row] = place, -check
         return sorted(places, key=places.__getitem__)

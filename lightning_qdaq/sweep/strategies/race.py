@@ -6,8 +6,9 @@ Here a lower score is better. ``None`` stands for a seed that was lost, such as 
 from __future__ import annotations
 
 import enum
+import itertools
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from lightning_qdaq.analysis.bound import Entry, Margin, Standard, Standings
@@ -54,6 +55,7 @@ class Round:
 
     due: list[Cell] = field(default_factory=list)
     dropped: Mapping[str, Drop] = field(default_factory=dict)
+    leader: str | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -77,10 +79,11 @@ class _Racer:
         self.name = name
         self.scores = [score for score in results if score is not None]
         self.entry = Entry(Sample.of(self.scores), lost=len(results) - len(self.scores))
+        self.repeats = 0  # Seeds that only repeated an earlier one's run, and so count for nothing.
 
     @property
     def seeds(self) -> int:
-        return self.entry.score.n + self.entry.lost
+        return self.entry.score.n + self.entry.lost + self.repeats
 
     def add(self, score: float | None) -> None:
         if score is not None:
@@ -88,17 +91,29 @@ class _Racer:
         self.entry = Entry(Sample.of(self.scores), self.entry.lost + (score is None))
 
 
-def rounds(rows: Sequence[str], rules: RaceRules, scores: Scores) -> Iterator[Round]:
+def rounds(
+    rows: Sequence[str],
+    rules: RaceRules,
+    scores: Scores,
+    is_repeat: Callable[[Cell], bool] = lambda cell: False,
+    opening: Sequence[Cell] = (),
+) -> Iterator[Round]:
     """Yield the rounds of a race. Ask for the next only once ``scores`` has all that is due.
 
     No score is read before it is due, so the course is the same whatever else ``scores`` holds.
+    ``is_repeat`` is asked about a seed whose score equals an earlier one of its row. The first
+    round reads ``opening``, which is by default each row's first seed.
     """
     racers = {row: _Racer(row) for row in rows}
-    current = Round([(row, 0) for row in rows])
+    current = Round(list(opening) or [(row, 0) for row in rows])
     while current.due:
         yield current
         for row, seed in current.due:
-            racers[row].add(scores[row, seed])
+            racer, score = racers[row], scores[row, seed]
+            if score in racer.scores and is_repeat((row, seed)):
+                racer.repeats += 1
+            else:
+                racer.add(score)
         current = _Judge(list(racers.values()), rules).next_round()
     yield current
 
@@ -130,7 +145,9 @@ class _Judge:
             for row, cause in exits.items()
             if self._has_seeds_left(row) and row != baseline
         }
-        return Round([(self._racers[row].name, self._racers[row].seeds) for row in chosen], dropped)
+        due = [(self._racers[row].name, self._racers[row].seeds) for row in chosen]
+        leader = None if self._leader is None else self._racers[self._leader].name
+        return Round(due, dropped, leader)
 
     def contenders(self) -> list[str]:
         """Return the rows that look as if they will get more seeds, the likeliest first."""
@@ -144,7 +161,7 @@ class _Judge:
         return [self._racers[row].name for row in dict.fromkeys(rows)]
 
     def _round_size(self, rivals: int) -> int:
-        if self._leader is not None and self._standings.entries[self._leader].score.n < 2:
+        if self._leader is not None and self._racers[self._leader].seeds < 2:
             return 1  # Every row looks open until the leader has shown its noise.
         return max(_RIVALS_PER_ROUND, int(_SHARE_PER_ROUND * rivals))
 
@@ -186,7 +203,11 @@ class _Judge:
         return self._racers[row].entry.has_majority
 
     def _has_seeds_left(self, row: int) -> bool:
-        return self._racers[row].seeds < self._rules.seeds
+        racer = self._racers[row]
+        is_deterministic = racer.repeats > 0 and len(racer.scores) == 1
+        if is_deterministic and self._rules.margin is not None:
+            return False
+        return racer.seeds < self._rules.seeds
 
     def _distance(self, row: int) -> tuple[float, float]:
         """Return by how many standard errors the row trails, and then by how much."""
@@ -211,7 +232,7 @@ class _Judge:
         return 2 * self._standings.reach(leader) >= min(reaches, default=math.inf)
 
     def _lags_behind_leader(self, row: int) -> bool:
-        if self._leader is None:
+        if self._leader is None or not self._has_seeds_left(row):
             return False
         return self._racers[row].seeds < self._racers[self._leader].seeds
 
@@ -223,8 +244,9 @@ class Race:
         round: The latest that the scores allow.
     """
 
-    def __init__(self, rules: RaceRules) -> None:
+    def __init__(self, rules: RaceRules, is_repeat: Callable[[Cell], bool]) -> None:
         self.round = Round()
+        self._is_repeat = is_repeat
         self._rules = rules
         self._rows: Sequence[str] = []
         self._scores: dict[Cell, float | None] = {}
@@ -264,14 +286,47 @@ class Race:
     def advance(self) -> list[Cell]:
         """Decide all that the scores allow, and return the seeds that have become due."""
         if self._rounds is None:
-            self._rounds = rounds(self._rows, self._rules, self._scores)
-            self._read, self._awaited = set(), {}
+            self._restart(opening=[])
         if self._awaited:
             return []
-        for latest in self._rounds:
+        self._play()
+        if self.is_over and self._is_refuted():
+            self._restart(opening=self._unbroken_seeds())
+            self._play()
+        return list(self._awaited)
+
+    def _restart(self, opening: Sequence[Cell]) -> None:
+        self._rounds = rounds(self._rows, self._rules, self._scores, self._is_repeat, opening)
+        self._read, self._awaited = set(), {}
+
+    def _play(self) -> None:
+        """Go through the rounds until one lacks a score."""
+        for latest in self._rounds or ():
             self.round = latest
             self._read.update(self.round.due)
             self._awaited = dict.fromkeys(c for c in self.round.due if c not in self._scores)
             if self._awaited:
-                break
-        return list(self._awaited)
+                return
+
+    def _unbroken_seeds(self) -> list[Cell]:
+        """Return each row's seeds up to the first whose score is not known."""
+        cells = []
+        for row in self._rows:
+            seeds = ((row, seed) for seed in range(self._rules.seeds))
+            cells += itertools.takewhile(self._scores.__contains__, seeds)
+        return cells
+
+    def _is_refuted(self) -> bool:
+        """Return whether seeds that were never due show that the winner has not won.
+
+        One that ran ahead may have diverged, and an earlier call may have run any number.
+        """
+        winner = self.round.leader
+        if winner is None or self._read.issuperset(self._unbroken_seeds()):
+            return False
+        entries = [self._known[row].entry for row in self._rows]
+        standings = Standings(entries, "min", Standard(math.inf))
+        index = self._rows.index(winner)
+        if index not in standings.order or not standings.is_tied(index):
+            return True
+        return standings.leader != index and not entries[index].has_majority

@@ -7,6 +7,7 @@ from collections import Counter
 from lightning_qdaq.store.events import Outcome, Report
 from lightning_qdaq.store.requests import Request, post
 from lightning_qdaq.sweep.strategies import make_agenda
+from lightning_qdaq.sweep.time_limit import TimeLimit
 from tests.sweep.fakes import FAILED, FakeRunner, simulate
 
 
@@ -65,6 +66,9 @@ class Sweep:
             return self.agenda
 
         def tick():
+            if "max_time" in options and self.runner.now == 1:
+                scheduler = self.runner.scheduler
+                scheduler.periodic_tasks.append(TimeLimit(scheduler, options["max_time"], 0))
             if words := (requests or {}).get(self.runner.now, "").split():
                 token = self.folder.ownership.claim.token
                 post(self.folder.root, token, Request(words[0], words[1:]))

@@ -10,7 +10,7 @@ from lightning_qdaq.store.record import Record
 from lightning_qdaq.sweep.strategies.pruning import Curve
 from tests.sweep.strategies.tables import Sweep, falling
 
-GRID = {"x": [30, 27, 24, 21, 18, 15, 12, 9, 6, 3, 0]}
+GRID = {"x": [39, 36, 33, 30, 27, 24, 21, 18, 15, 12, 9, 6, 3, 0]}
 PRUNE = {"prune": True, "monitor": "loss", "mode": "min", "seeds": [5, 6, 7]}
 
 
@@ -43,9 +43,36 @@ def test_a_curve_of_nan_is_behind_all_others():
     assert pruned(Sweep(outcome, GRID, **PRUNE)) == {9}
 
 
+@pytest.mark.parametrize("slots", [1, 3])
+def test_a_paused_row_comes_back_when_the_finished_ones_show_that_early_places_mislead(slots):
+    def outcome(x, seed):  # Higher rates trail until the schedule decays.
+        return [-x + 4 * x * (1 + math.cos(math.pi * e / 20)) + seed / 100 for e in range(1, 21)]
+
+    sweep = Sweep(outcome, {"x": range(12)}, slots=slots, **PRUNE)
+    assert any(attempt.pruned for attempt in sweep.runner.attempts)
+    assert (sweep.results.best_params, sweep.rows[0].n) == ({"x": 11}, 3)
+    assert sweep.dropped.keys() == pruned(sweep)
+
+
+def test_a_curve_that_still_gains_fast_goes_on_from_the_last_place():
+    def outcome(x, seed):
+        return (
+            [90 - 40 * math.log(e + 1) for e in range(20)]
+            if x == 30
+            else falling(x, seed, length=20)
+        )
+
+    assert Sweep(outcome, GRID, **PRUNE).results.best_params == {"x": 30}
+
+
+def test_the_verdict_names_the_pruned_rows_as_an_assumption():
+    sweep = Sweep(falling, GRID, **PRUNE)
+    assert f"no late bloomer among the {len(pruned(sweep))} that" in str(sweep.results.verdict)
+
+
 def test_curves_that_end_in_failure_are_no_measure():
-    sweep = Sweep(lambda x, seed: [-99] * 5 + [None] if x < 25 else falling(x, seed), GRID, **PRUNE)
-    assert (pruned(sweep), sweep.seeds[27], sweep.seeds[30]) == (set(), 3, 3)
+    sweep = Sweep(lambda x, seed: [-99] * 5 + [None] if x < 34 else falling(x, seed), GRID, **PRUNE)
+    assert (pruned(sweep), sweep.seeds[36], sweep.seeds[39]) == (set(), 3, 3)
 
 
 @pytest.mark.parametrize("stop_after", [1, 4, 7, 10])
@@ -62,7 +89,7 @@ def test_a_verdict_holds_until_the_row_is_the_baseline_or_a_call_does_not_prune(
     compared = Sweep(falling, GRID, resume=True, baseline={"x": x}, **PRUNE)
     assert (compared.seeds, pruned(compared)) == ({x: 3}, pruned(first) - {x})
     rest = Sweep(falling, GRID, resume=True, **PRUNE | {"prune": False})
-    assert [trial.status for trial in rest.results] == ["completed"] * 33
+    assert [trial.status for trial in rest.results] == ["completed"] * 42
 
 
 def test_under_over_the_first_fold_decides():

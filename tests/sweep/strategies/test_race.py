@@ -4,7 +4,7 @@ import math
 import random
 
 import pytest
-from hypothesis import given, settings, strategies as st
+from hypothesis import Phase, given, settings, strategies as st
 
 from tests.sweep.strategies.tables import Sweep, failing_once, noisy
 
@@ -24,22 +24,30 @@ def test_those_clearly_behind_get_no_more_seeds_and_the_rest_get_all(mode, sign)
     assert (sweep.agenda.savings(), sweep.agenda.remaining) == (closing, 0)
 
 
-def random_table(key):
+def random_table(key, may_diverge):
     draw = random.Random(key)
     means = [draw.gauss(0, 3) for _ in range(7)]
-    mishaps = {0: None, 1: math.nan, 2: 99.0}
+    mishaps = {0: None, 1: math.nan, 2: 99.0} if may_diverge else {0: None}
     table = [[mishaps.get(draw.randrange(40), draw.gauss(m, 1)) for _ in range(6)] for m in means]
     return lambda x, seed: table[x][seed]
 
 
 def decisions(sweep):
-    return sweep.dropped, sweep.results.best_params
+    verdict = sweep.results.verdict
+    return sweep.dropped, sweep.results.best_params, verdict.state, verdict.regret
 
 
-@settings(max_examples=25)
-@given(st.integers(), st.integers(2, 9), st.randoms(use_true_random=True), st.integers(1, 20))
-def test_slots_timing_and_an_interruption_change_no_decision(key, slots, draw, stop_after):
-    sweep = {"outcome": random_table(key), "grid": {"x": range(7)}, **RACE}
+@settings(max_examples=25, phases=[Phase.generate])
+@given(
+    st.integers(),
+    st.integers(2, 9),
+    st.randoms(use_true_random=True),
+    st.integers(1, 20),
+    st.sampled_from([{}, {"margin": 3}, {"max_trials": 15}]),
+)
+def test_slots_timing_and_an_interruption_change_no_decision(key, slots, draw, stop_after, limits):
+    table = random_table(key, may_diverge="margin" not in limits)
+    sweep = {"outcome": table, "grid": {"x": range(7)}, **RACE, **limits}
     alone = Sweep(**sweep)
     sweep |= {"slots": slots, "ticks": lambda attempt: draw.choice([0, 1, 2, 30])}
     assert decisions(Sweep(**sweep)) == decisions(alone)
@@ -47,6 +55,17 @@ def test_slots_timing_and_an_interruption_change_no_decision(key, slots, draw, s
     resumed = Sweep(**sweep, resume=True)
     assert decisions(resumed) == decisions(alone)
     assert {trial.status for trial in resumed.results} <= {"completed", "failed"}
+
+
+def test_a_seed_that_was_never_due_counts_if_it_shows_that_the_winner_diverges():
+    def outcome(x, seed):
+        return math.nan if (x, seed) == (0, 5) else noisy(x, seed)
+
+    options = {"grid": {"x": [0, 4, 9]}, "margin": 0.1, **RACE}
+    assert Sweep(outcome, **options).results.best_params == {"x": 0}
+    Sweep(outcome, {"x": [0]}, seeds=range(6))
+    sweep = Sweep(outcome, resume=True, **options)
+    assert (sweep.results.best_params, sweep.results.verdict.state) == ({"x": 4}, "decided")
 
 
 @pytest.mark.parametrize("slots", [2, 4, 12])
@@ -88,9 +107,37 @@ def test_a_race_takes_over_from_an_interrupted_grid():
 
 
 @pytest.mark.parametrize(
-    ("mishap", "reason"), [(None, "failed"), (math.nan, "scored NaN"), (-math.inf, "scored -inf")]
+    ("lost", "winner"), [({3}, -5), ({0, 1}, -5), ({1, 2, 3}, 0), ({3, 4, 5}, 0)]
 )
-def test_a_leader_with_a_bad_seed_is_out_and_those_it_beat_come_back(mishap, reason):
+def test_a_row_that_loses_seeds_wins_only_if_most_complete_as_in_the_full_grid(lost, winner):
+    def outcome(x, seed):
+        return None if x == -5 and seed in lost else noisy(x, seed)
+
+    for race in (True, False):
+        sweep = Sweep(outcome, {"x": [-5, 0, 9]}, seeds=range(6), race=race)
+        assert (sweep.results.best_params, sweep.seeds[winner]) == ({"x": winner}, 6)
+
+
+@pytest.mark.parametrize("seeds", [2, 6])
+def test_if_every_row_loses_a_seed_the_baseline_does_not_win_for_that(seeds):
+    def outcome(x, seed):
+        return noisy(x, seed) if seed else None
+
+    sweep = Sweep(
+        outcome, GRID | {"x": [9, 0, 4]}, baseline={"x": 9}, seeds=range(seeds), race=True
+    )
+    assert sweep.results.best_params == {"x": 0}
+
+
+def test_a_poor_baseline_ranks_below_the_dropped_rows_that_beat_it():
+    sweep = Sweep(noisy, GRID, baseline={"x": 9}, **RACE)
+    assert [row.params["x"] for row in sweep.rows] == [0, 0.05, 4, 7, 9]
+
+
+@pytest.mark.parametrize(
+    ("mishap", "reason"), [(math.nan, "scored NaN"), (-math.inf, "scored -inf")]
+)
+def test_a_leader_with_a_diverged_seed_is_out_and_those_it_beat_come_back(mishap, reason):
     sweep = Sweep(
         lambda x, seed: mishap if (x, seed) == (-5, 3) else noisy(x, seed),
         {"x": [-5, 0, 9]},

@@ -2,21 +2,20 @@
 
 import random
 
-import pytest
-
+from benchmarks import racing, replay
 from tests.sweep.strategies.tables import Sweep
 
-pytest.importorskip("optuna")
 
-from benchmarks import racing, replay
-
-
-def test_a_replay_spends_and_decides_as_a_sweep_does():
-    table = racing.simulate_curves(random.Random(0), epochs=12)
+def test_a_replay_decides_as_a_sweep_does():
+    table = [seeds[:3] for seeds in racing.crossing_curves(random.Random(0), epochs=12)[:10]]
+    table += [[[0.01 * row] * 12] * 3 for row in range(30)]
     choices = {"race": True, "prune": True}
-    played = replay.ours(table, **choices)
+    played = replay.play(table, **choices)
     options = {"seeds": range(3), "monitor": "loss", "mode": "max", **choices}
     sweep = Sweep(lambda x, seed: table[x][seed], {"x": range(len(table))}, **options)
+    assert played.pruned
     assert played.dropped == sweep.dropped.keys()
-    assert played.epochs == sum(len(trial.history) for trial in sweep.results) < 24 * 3 * 12 / 2
     assert played.winner == sweep.results.best_params["x"]
+    assert played.results.verdict.regret == sweep.results.verdict.regret
+    epochs = sum(len(trial.history) for trial in sweep.results)
+    assert round(played.compute * 40 * 3 * 12) == epochs

@@ -39,8 +39,9 @@ def test_a_race_tells_the_study_the_first_seed_and_then_spends_the_rest(slots):
 
 @pytest.mark.parametrize("race", [False, True])
 def test_prune_works_with_several_seeds(race):
-    sweep = Sweep(falling, search=search(), seeds=range(3), prune=True, race=race, **CURVES)
-    assert [state for state, _ in told(sweep)].count("PRUNED") == 4
+    given = search([3, 0, 2, 1, 6, 9, 12, 0, 15])
+    sweep = Sweep(falling, search=given, seeds=range(3), prune=True, race=race, **CURVES)
+    assert [state for state, _ in told(sweep)].count("PRUNED") >= 4
     assert [sweep.seeds[x] for x in (0, 6, 9, 12, 15)] == [3, 1, 1, 1, 1]
 
 
