@@ -11,7 +11,9 @@ from lightning_qdaq.outcomes import TrialResult
 from lightning_qdaq.runtime.diagnosis import ATTEMPT_MARK, OUTPUT_FOLLOWS, as_shown, find_cause
 from lightning_qdaq.system.files import tail
 
-_TAIL_BYTES, _TAIL_LINES, _WIDEST_LINE = 64_000, 30, 200
+_TAIL_BYTES = 64_000
+_TAIL_LINES = 30
+_WIDEST_LINE = 200
 # faulthandler writes the innermost frame first, so the end of its dump says nothing of the cause.
 _DUMPED_STACK = re.compile(r"(\(most recent call first\):\n(?:  .*\n){8})(?:  .*\n)+")
 _ATTEMPT = re.compile("^" + ATTEMPT_MARK.format(r"\d+") + "\n", re.MULTILINE)
@@ -24,15 +26,16 @@ _NUMBER = re.compile(r"0x[0-9a-f]+|-?\d+(\.\d+)?(e[+-]?\d+)?")
 
 
 def cause_of(error: str) -> str:
-    """A key that is equal for errors whose causes differ at most in numbers and trial folders."""
+    """Return a key that is equal for errors whose causes differ only in numbers and folders."""
     line = _cause(error)
-    if exited := _EXIT.fullmatch(line):
+    exited = _EXIT.fullmatch(line)
+    if exited:
         return exited[1]
     return _NUMBER.sub("0", _TRIAL_FOLDER.sub("trials/", line))[:_WIDEST_LINE]
 
 
 def headline(trial: TrialResult) -> str:
-    """One line that says why the trial failed."""
+    """Return one line that says why the trial failed."""
     return shorten(_cause(trial.error or "") or trial.status, _WIDEST_LINE)
 
 
@@ -45,11 +48,13 @@ def by_cause(trials: Iterable[TrialResult]) -> list[list[TrialResult]]:
 
 
 def _cause(error: str) -> str:
+    """Return the line of an error that says what went wrong."""
     text = "\n".join(line for line in as_shown(_RANK.sub("", error, count=1)) if line)
     ours, _, output = text.partition(OUTPUT_FOLLOWS)
     if output and _EXIT.search(ours):
         lines = output.strip("\n").split("\n")
-        return found[1] if (found := find_cause(lines)) else lines[-1].strip()
+        found = find_cause(lines)
+        return found[1] if found else lines[-1].strip()
     # The launcher's own words, such as for a timeout, come first and are the cause.
     lines = ours.split("\n")
     found = find_cause(lines) if ours.startswith(("Traceback", " ")) else None
@@ -57,7 +62,7 @@ def _cause(error: str) -> str:
 
 
 def log_tail(path: Path | None) -> str:
-    """The last attempt's last lines in a log of any size; nothing if the log is gone."""
+    """Return the last lines of a log's last attempt, or nothing if the log is gone."""
     text = tail(path, _TAIL_BYTES) if path else ""
     text = _ATTEMPT.split("\n".join(as_shown(text)))[-1]
     lines = _DUMPED_STACK.sub(r"\1  ...\n", text).splitlines()[-_TAIL_LINES:]

@@ -30,7 +30,10 @@ _OUT_OF_MEMORY = re.compile(
     re.IGNORECASE,
 )
 _MEMORY_HINT = "CUDA out of memory: use smaller batches, or fewer trials_per_device."
-_EXCERPT_LINES, _LINES_ABOVE, _LINES_BELOW, _WIDEST_LINE = 25, 12, 3, 1000
+_EXCERPT_LINES = 25
+_LINES_ABOVE = 12
+_LINES_BELOW = 3
+_WIDEST_LINE = 1000
 OUTPUT_FOLLOWS = " Its output ends with:"
 # A line in a trial's log, before the output of each attempt but the first.
 ATTEMPT_MARK = "--- attempt {} ---"
@@ -41,7 +44,7 @@ def without_escapes(text: str) -> str:
 
 
 def as_shown(text: str) -> list[str]:
-    """The lines as a terminal would leave them: a progress bar counts only as it was last drawn."""
+    """Return the lines as a terminal would leave them, with a progress bar as it was last drawn."""
     lines = _CONTROL.sub("", without_escapes(text)).split("\n")
     return [line.rstrip().rpartition("\r")[2] for line in lines]
 
@@ -57,38 +60,60 @@ def with_memory_hint(text: str) -> str:
 
 
 def excerpt(output: str) -> str:
-    """The last lines of ``output``, after its cause if that lies further up."""
+    """Return the last lines of ``output``, or those around its cause if that lies further up."""
     lines = [line[:_WIDEST_LINE] for line in as_shown(output) if line.strip()]
-    start, found = max(len(lines) - _EXCERPT_LINES, 0), find_cause(lines)
+    return with_memory_hint("\n".join(_telling_lines(lines)))
+
+
+def _telling_lines(lines: list[str]) -> list[str]:
+    tail_start = max(len(lines) - _EXCERPT_LINES, 0)
+    found = find_cause(lines)
     if found is None:
-        return with_memory_hint("\n".join(lines[start:]))
-    index = found[0]
-    first = max(index - _LINES_ABOVE, 0)
-    heads = [i for i in range(index) if _TRACEBACK.search(lines[i]) or _HYDRA_START in lines[i]]
-    # Without its first line a traceback would not be known for one.
-    head = heads[-1] if heads and (heads[-1] >= first or lines[first][0] in " [│") else first
-    if head >= start:
-        return with_memory_hint("\n".join(lines[start:]))
-    shown = [lines[head], "  ...", *lines[first:index]] if head < first else lines[head:index]
-    below = lines[index:]
+        return lines[tail_start:]
+    cause = found[0]
+    context_start = max(cause - _LINES_ABOVE, 0)
+    heading = _heading_of(lines, cause, context_start)
+    if heading >= tail_start:
+        return lines[tail_start:]
+    above = lines[heading:cause]
+    if heading < context_start:
+        above = [lines[heading], "  ...", *lines[context_start:cause]]
+    below = lines[cause:]
     if len(below) > _EXCERPT_LINES:
         below = [*below[: _LINES_BELOW + 1], "...", *below[-_LINES_BELOW:]]
-    return with_memory_hint("\n".join([*shown, *below]))
+    return above + below
+
+
+def _heading_of(lines: list[str], cause: int, context_start: int) -> int:
+    """Return where the traceback above ``cause`` begins, without which it would not look like one.
+
+    If there is none, that is ``context_start``.
+    """
+    headings = [i for i in range(cause) if _TRACEBACK.search(lines[i]) or _HYDRA_START in lines[i]]
+    if not headings:
+        return context_start
+    starts_among_frames = lines[context_start][0] in " [│"
+    if headings[-1] >= context_start or starts_among_frames:
+        return headings[-1]
+    return context_start
 
 
 def find_cause(lines: list[str]) -> tuple[int, str] | None:
-    """The position and the text of the exception, or the complaint, that ended the program."""
+    """Return the position and the text of the exception, or complaint, that ended the program."""
     lines = [_RANK.sub("", line) for line in lines]
     raised = list(_exceptions(lines))
     echoes = [index for index in raised if _CONSEQUENCE.match(lines[index])]
-    earliest = (echoes[0] if echoes else len(lines)) - _LAST_WORDS * (5 if echoes else 1)
-    found = [index for index in raised if index >= earliest and index not in echoes]
-    found = found or _hydra_message(lines) or _complaints(lines, echoes) or echoes
-    return (found[-1], _with_detail(lines, found[-1])) if found else None
+    # Each of the other ranks may print a traceback between the cause and its first echo.
+    earliest = echoes[0] - 5 * _LAST_WORDS if echoes else len(lines) - _LAST_WORDS
+    own = [index for index in raised if index >= earliest and index not in echoes]
+    candidates = own or _hydra_message(lines) or _complaints(lines, echoes) or echoes
+    if not candidates:
+        return None
+    return candidates[-1], _with_detail(lines, candidates[-1])
 
 
 def _exceptions(lines: list[str]) -> Iterator[int]:
-    """The first line after the frames of each traceback."""
+    """Yield the position of the first line after the frames of each traceback."""
     is_open = False
     for index, line in enumerate(lines):
         if _TRACEBACK.search(line):
@@ -101,7 +126,7 @@ def _exceptions(lines: list[str]) -> Iterator[int]:
 
 
 def _hydra_message(lines: list[str]) -> list[int]:
-    """Hydra prints its own errors with no traceback, and then a hint."""
+    """Return the position of Hydra's own error, which has no traceback but ends with a hint."""
     hints = [index for index, line in enumerate(lines) if line.startswith(_HYDRA_HINT)]
     if not hints:
         return []
@@ -114,6 +139,7 @@ def _hydra_message(lines: list[str]) -> list[int]:
 
 
 def _complaints(lines: list[str], echoes: list[int]) -> list[int]:
+    """Return the positions of the last lines that speak of an error, outside any traceback."""
     end = echoes[0] if echoes else len(lines)
     last = range(max(end - _LAST_WORDS, 0), end)
     return [i for i in last if _COMPLAINT.search(lines[i]) and not _is_ignored(lines, i)]
@@ -126,7 +152,7 @@ def _is_ignored(lines: list[str], index: int) -> bool:
 
 
 def _with_detail(lines: list[str], index: int) -> str:
-    """A line that ends with a colon only introduces the next."""
+    """Return the line, together with the next if it ends with a colon."""
     line = lines[index].strip(" |")
     if line.endswith(":"):
         line += " " + next((after.strip() for after in lines[index + 1 :] if after.strip()), "")

@@ -1,7 +1,7 @@
 """Notice when a trial's code replaces the trial's seed, and describe the random state that follows.
 
 One trial cannot tell a leftover ``seed_everything(42)`` from a seed that it derives from its own.
-So it sends a digest, and ``store/seeding.py`` compares the digests of a configuration's seeds.
+So it sends a digest, and the launcher compares the digests of a configuration's seeds.
 """
 
 from __future__ import annotations

@@ -15,14 +15,15 @@ from lightning_qdaq.code.overlay import PROJECT
 from lightning_qdaq.errors import warn
 from lightning_qdaq.objective import Objective
 from lightning_qdaq.outcomes import Consequence, Origin, Reason, Span, TrialResult
-from lightning_qdaq.store import events, handover, paths, weights
+from lightning_qdaq.store import events, handover, paths
 from lightning_qdaq.store.events import Call, Event, Fact, Outcome, TrialEvent
 from lightning_qdaq.store.history import History, monitored, near_miss
 from lightning_qdaq.store.identity import decode
 from lightning_qdaq.store.jobs import JobFolder
 from lightning_qdaq.store.record import Record
-from lightning_qdaq.store.scores import Score, score_of
-from lightning_qdaq.store.seeding import RandomStates
+from lightning_qdaq.store.scoring import weights
+from lightning_qdaq.store.scoring.scores import Score, score_of
+from lightning_qdaq.store.scoring.seeding import RandomStates
 
 
 @dataclass(frozen=True, slots=True)
@@ -73,7 +74,7 @@ class SweepState:
         return self.calls[-1].objective if self.calls else Objective()
 
     def replay(self, journal: Iterable[Event | int]) -> None:
-        """``journal`` has the number of a damaged line in the place of its event."""
+        """Apply a journal's events. A damaged line is there as its number."""
         for number, event in enumerate(journal, start=2):
             try:
                 if isinstance(event, int):
@@ -94,8 +95,9 @@ class SweepState:
                 if isinstance(event.fact, events.Reseeded):
                     self.random_states.add(event.id, event.fact)
             case events.Definition():
-                self.records[event.id] = record = self.undefined.pop(event.id, Record(event))
+                record = self.undefined.pop(event.id, Record(event))
                 record.trial = event
+                self.records[event.id] = record
             case events.Proposal():
                 self.proposals.setdefault(event.group, []).append(event.params)
             case events.Dropped() if event.reason:
@@ -153,7 +155,9 @@ class SweepState:
         return self.undefined[trial_id]
 
     def _note_damage(self, line: int) -> None:
-        self.is_call_lost |= line > 1 and (not self.calls or self.finished is not None)
+        is_between_calls = not self.calls or self.finished is not None
+        if line > 1 and is_between_calls:
+            self.is_call_lost = True
         self.damage.append(
             f"Line {line} of {self.root / paths.JOURNAL} is damaged, and is left out. The same "
             "call again makes up for a trial or a setting that it held."
@@ -179,7 +183,7 @@ class SweepState:
         return (real.relative_to(self.root) if real.is_relative_to(self.root) else real).as_posix()
 
     def closing_events(self) -> Iterator[Event]:
-        """What a dead launcher left open. Apply each event before asking for the next.
+        """Yield the events that end what a dead launcher left open. Apply each before the next.
 
         A supervisor that lost its launcher has saved what it could not hand over. So an attempt
         that had completed stays completed, and the history of one that resumes has no gap.
@@ -275,7 +279,7 @@ class SweepState:
             history=history,
             metrics=metrics,
             score=score.value,
-            best_metrics=dict(metrics if score.index is None else record.entries[score.index]),
+            best_metrics=dict(metrics) if score.index is None else score.metrics(record),
             checkpoint=checkpoint,
             log=self.log(record),
             error=record.error,
@@ -322,10 +326,12 @@ def _has_monitor(record: Record, monitor: str | None) -> bool:
 
 
 def _lack_of(monitor: str, history: History) -> str:
+    """Return the error of a trial that has ended without a value for the monitor."""
     names = dict.fromkeys(name for entry in history for name in entry)
     error = f"The trial neither reported the monitor {monitor!r} nor returned a number. "
     error += f"It reported: {', '.join(names) or 'nothing'}."
-    if meant := near_miss(monitor, names):
+    meant = near_miss(monitor, names)
+    if meant:
         error += f" With monitor={meant!r}, the same call ranks it and trains nothing again."
     elif not names:
         error += (
@@ -334,7 +340,3 @@ def _lack_of(monitor: str, history: History) -> str:
             "metrics_file=..."
         )
     return error
-
-
-def is_unscored(record: Record) -> bool:
-    return record.is_unscored
