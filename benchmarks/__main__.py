@@ -20,6 +20,7 @@ _GROUPS = {
     "data": ["data:run"],
     "components": ["components:run"],
     "pruning": ["pruning:run"],
+    "studies": ["studies:run"],
     "gpu": ["launcher:run_gpu", "data:run_gpu", "components:run_gpu"],
 }
 
@@ -38,7 +39,7 @@ def main() -> None:
         f"{usable_cores()} cores ({platform.machine()}), {gpus[0].name if gpus else 'no GPU'}"
     )
     print(f"{hardware}; Python {platform.python_version()}, {libraries}")
-    usual = ["launcher", "ray", "hydra", "data", "components", *(["gpu"] if gpus else [])]
+    usual = ["launcher", "ray", "hydra", "data", "components", "studies", *(["gpu"] if gpus else [])]
     for group in groups or usual:
         figures = []
         for module, function in (entry.split(":") for entry in _GROUPS[group]):

@@ -6,6 +6,7 @@ from hypothesis import given, strategies as st
 
 from lightning_qdaq.analysis.report.axes import number_axis
 from lightning_qdaq.analysis.report.charts import STATUS_COLOURS
+from lightning_qdaq.outcomes import Origin
 from tests.analysis.markup import Page
 from tests.analysis.samples import epochs, large_sweep, results, span, trial
 
@@ -111,3 +112,14 @@ def test_a_cancelled_trial_has_its_own_colour_even_on_an_unknown_slot():
     colours = [STATUS_COLOURS["failed"], STATUS_COLOURS["cancelled"]]
     assert [mark["color"] for mark in page.marks("bar")] == colours
     assert {"cancelled", "?"} <= set(page.text)
+
+
+def test_the_origin_names_the_commit_and_what_differs_between_the_trials():
+    def origin(numpy):
+        return Origin(commit="abc123", packages={"torch": "2.9", "numpy": numpy, "six": "1"})
+
+    trials = [trial({}, seed, attempts=1, origin=origin(v)) for seed, v in enumerate("112")]
+    text = saved(results(*trials)).text
+    assert {"abc123", "2.9", "1 (2 trials); 2 (1 trial)"} <= set(text)
+    assert "six" not in text
+    assert "numpy 1, 2\nsix 1\ntorch 2.9" in text

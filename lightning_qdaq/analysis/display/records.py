@@ -91,7 +91,8 @@ def csv_text(columns: Columns) -> str:
 
 def trial_json(trial: TrialResult) -> dict[str, Any]:
     """Return the trial as plain containers that strict JSON can hold."""
-    return _fields(trial, _JSON_TRIAL) | {"params": params_json(trial.params)}
+    origin = _fields(trial.origin, ("command", "source", "commit", "host", "gpu"))
+    return _fields(trial, _JSON_TRIAL) | {"params": params_json(trial.params), "origin": origin}
 
 
 def row_json(row: Row) -> dict[str, Any]:

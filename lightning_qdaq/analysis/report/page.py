@@ -29,7 +29,7 @@ from lightning_qdaq.analysis.display.table_style import Style
 from lightning_qdaq.analysis.display.tables import Table
 from lightning_qdaq.analysis.groups import Group, Study
 from lightning_qdaq.analysis.labels import count_statuses, row_labels, row_names
-from lightning_qdaq.analysis.report import charts, verdict_charts
+from lightning_qdaq.analysis.report import charts, origins, verdict_charts
 from lightning_qdaq.analysis.report.charts import Chart
 from lightning_qdaq.analysis.values import numeric_metrics, parameter_columns, shorten
 from lightning_qdaq.text import counted, printable, show_duration
@@ -108,6 +108,8 @@ def render_page(study: Study, warnings: Sequence[str], out: Path | None) -> str:
         devices=timing.device_table(times),
         phases=timing.phase_table(times),
         phase_shares=timing.phase_shares(times),
+        origin=origins.origin_table(trials),
+        packages=origins.package_list(trials),
         failures=failures.by_cause(trial for trial in trials if trial.has_failed),
         within=lambda path: path.relative_to(out) if out and path.is_relative_to(out) else path,
     )
