@@ -39,7 +39,9 @@ def main() -> None:
         f"{usable_cores()} cores ({platform.machine()}), {gpus[0].name if gpus else 'no GPU'}"
     )
     print(f"{hardware}; Python {platform.python_version()}, {libraries}")
-    usual = ["launcher", "ray", "hydra", "data", "components", "studies", *(["gpu"] if gpus else [])]
+    usual = ["launcher", "ray", "hydra", "data", "components", "studies"]
+    if gpus:
+        usual.append("gpu")
     for group in groups or usual:
         figures = []
         for module, function in (entry.split(":") for entry in _GROUPS[group]):

@@ -115,18 +115,19 @@ def render_page(study: Study, warnings: Sequence[str], out: Path | None) -> str:
     )
 
 
-def _paper_tables(study: Study) -> list[Table]:
+def _paper_tables(study: Study) -> dict[str, Table]:
     """Return a study's table of the score, after one for the test metric of the same name."""
     if len(study.groups) < 2 or not study.has_winner:
-        return []
+        return {}
     monitor = study.objective.monitor or ""
     known = numeric_metrics([*study.trials, *study.design.confirming])
     twins = [name for name in known if name != monitor and differ_only_by_split(name, monitor)]
     rows, columns = study.table_sides
-    return [
-        make_paper_table(study, rows, columns, metric, has_warnings=False).layout()
+    tables = [
+        make_paper_table(study, rows, columns, metric, has_warnings=False)
         for metric in (*twins, None)
     ]
+    return {table.metric: table.layout() for table in tables}
 
 
 def _panels(study: Study) -> list[_Panel]:
@@ -174,7 +175,7 @@ def _group_section(group: Group, *, has_charts: bool) -> _GroupSection:
 
 
 def _is_drawable(data: Curves) -> bool:
-    """A metric that was reported once, such as a test score, makes no curve."""
+    """Return whether there is a curve, which a metric that was reported once does not make."""
     return any(len(curve.x) > 1 for curve in data.curves)
 
 
