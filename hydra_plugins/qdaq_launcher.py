@@ -8,6 +8,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
+import omegaconf
 from hydra.core.config_store import ConfigStore
 from hydra.plugins.launcher import Launcher
 from omegaconf import OmegaConf
@@ -25,9 +26,15 @@ DEFAULTS: dict[str, Any] = {
     "trials_per_device": 1,
     "monitor": None,
     "mode": None,
+    "score": None,
+    "seeds": None,  # Or "auto". Any others are the sweeper's to give.
     "over": None,
+    "by": None,
     "race": False,
     "prune": False,
+    "margin": None,
+    "max_trials": None,
+    "max_time": None,
     "baseline": None,
     "timeout": None,
     "stall": None,
@@ -74,4 +81,8 @@ ConfigStore.instance().store(
     node={"_target_": f"{__name__}.QdaqLauncher", **DEFAULTS},
     provider="lightning-qdaq",
 )
-OmegaConf.register_new_resolver("qdaq", _resolve, replace=True)
+# OmegaConf 2.4 swaps which of the two names is deprecated, and Hydra would print its warning.
+_register: Any = OmegaConf.register_new_resolver
+if tuple(map(int, omegaconf.__version__.split(".")[:2])) >= (2, 4):
+    _register = OmegaConf.register_resolver
+_register("qdaq", _resolve, replace=True)

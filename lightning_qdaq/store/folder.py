@@ -21,6 +21,17 @@ _RENEW_SECONDS = 1.0
 _EVENTS_PER_WRITE = 1000
 
 
+class Layout:
+    """Where trials have their folders. By default, each has the one that its definition names."""
+
+    def place(self, events: list[Event]) -> list[Event]:
+        """Return ``events`` as they are to be recorded, with the folder of each new trial."""
+        return events
+
+    def prepare(self, record: Record) -> None:
+        """Put into the trial's folder what its next attempt needs."""
+
+
 class SweepFolder:
     """The folder, held by this launcher. What it records goes to the journal and the state."""
 
@@ -28,6 +39,7 @@ class SweepFolder:
         self.root = create_folder(path)
         self.guard = self.root / paths.TRIALS_LOCK
         self.state = SweepState(self.root)
+        self.layout = Layout()
         self._renewed = time.monotonic()
         self._unsynced = False
         with ExitStack() as cleanup:
@@ -48,10 +60,11 @@ class SweepFolder:
     def record(self, events: Iterable[Event]) -> None:
         pending = iter(events)
         while True:
-            batch = [redacted(event) for event in itertools.islice(pending, _EVENTS_PER_WRITE)]
+            batch = list(itertools.islice(pending, _EVENTS_PER_WRITE))
             if not batch:
                 return
             self._keep_hold()
+            batch = [redacted(event) for event in self.layout.place(batch)]
             self._journal.append(batch)
             for event in batch:
                 self.state.apply(event)
@@ -73,6 +86,7 @@ class SweepFolder:
         folder = self.state.folder(record)
         try:
             folder.mkdir(parents=True, exist_ok=True)
+            self.layout.prepare(record)
         except OSError as error:
             raise unwritable(folder, error) from error
         return folder

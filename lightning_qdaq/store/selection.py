@@ -1,4 +1,4 @@
-"""The trials that a person means by an id, the start of one, or ``name=value``."""
+"""The trials that a person means by an id, its start, ``name=value`` or a Hydra job's number."""
 
 from __future__ import annotations
 
@@ -8,27 +8,48 @@ from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 from lightning_qdaq.errors import ArgumentError
+from lightning_qdaq.store.hydra_jobs import read_job_numbers
 from lightning_qdaq.store.identity import decode
 from lightning_qdaq.store.record import Record
 from lightning_qdaq.store.rows import is_typed_as
+from lightning_qdaq.store.state import SweepState
 from lightning_qdaq.text import printable, show_value
 
 _MOST_LISTED = 5
+# In a Hydra sweep, a longer run of digits is the start of an id.
+_JOB_NUMBER = re.compile(r"#?([0-9]{1,5})")
 
 
-def select(records: Collection[Record], wanted: Sequence[str]) -> list[Record]:
-    """Those that any of ``wanted`` means. One that means none is an error."""
-    return list({r.trial.id: r for text in wanted for r in _select(records, text)}.values())
+def select(state: SweepState, wanted: Sequence[str]) -> list[Record]:
+    """Return the trials that any of ``wanted`` means. One that means none is an error."""
+    selected = {}
+    for text in wanted:
+        for record in _job_numbered(state, text) or _select(state.records.values(), text):
+            selected[record.trial.id] = record
+    return list(selected.values())
 
 
 def describes(text: str, values: Mapping[str, object]) -> bool:
-    """Whether ``lr=0.1``, or each part of ``lr=0.1 seed=0``, holds for ``values``."""
+    """Return whether ``lr=0.1``, or each part of ``lr=0.1 seed=0``, holds for ``values``."""
 
     def holds(condition: str) -> bool:
         name, equals, typed = condition.partition("=")
         return bool(equals) and name in values and is_typed_as(values[name], typed)
 
     return holds(text) or all(map(holds, re.split(r"\s+(?=[^\s=]+=)", text.strip())))
+
+
+def _job_numbered(state: SweepState, text: str) -> list[Record]:
+    """Return the job of that number, if ``text`` is a number and the sweep is Hydra's."""
+    match = _JOB_NUMBER.fullmatch(text)
+    jobs = read_job_numbers(state.root).values() if match else ()
+    if not match or not jobs:
+        return []
+    for job in jobs:
+        if job.number == int(match[1]) and job.trial_id in state.records:
+            return [state.records[job.trial_id]]
+    highest = max(job.number for job in jobs)
+    raise ArgumentError(f"No job has the number {match[1]}. The highest is {highest}.")
 
 
 def _select(records: Collection[Record], text: str) -> list[Record]:

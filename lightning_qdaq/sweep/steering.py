@@ -26,7 +26,7 @@ def mark(folder: SweepFolder, request: Request, now: float) -> tuple[list[Record
     can_change = _can_be_cancelled if is_cancel else _can_be_retried
     changed = []
     unchanged = Counter[str]()
-    for record in select(folder.state.records.values(), request.trials):
+    for record in select(folder.state, request.trials):
         if can_change(record):
             folder.record_fact(record, Marked("cancelled" if is_cancel else "pending"), now)
             changed.append(record)
@@ -131,7 +131,7 @@ class Steering:
     def _check_cancel(self, request: Request, undefined: Sequence[TrialSpec]) -> None:
         """Raise if a selector matches nothing, or a running trial that cannot be stopped."""
         selectors = [each for each in request.trials if not _matching([each], undefined)]
-        selected = select(self._folder.state.records.values(), selectors)
+        selected = select(self._folder.state, selectors)
         running = [attempt.trial for attempt in self._scheduler.running.values()]
         running_ids = {trial.id for trial in running}
         selects_running = any(record.trial.id in running_ids for record in selected)
@@ -140,7 +140,7 @@ class Steering:
 
     def _retry(self, request: Request) -> str:
         scheduler = self._scheduler
-        selected = select(self._folder.state.records.values(), request.trials)
+        selected = select(self._folder.state, request.trials)
         already_queued = {record.trial.id for record in selected if self._is_left_over(record)}
         changed, text = mark(self._folder, request, scheduler.clock())
 

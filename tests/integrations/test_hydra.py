@@ -21,6 +21,7 @@ from lightning_qdaq.cli.commands import steer
 from lightning_qdaq.options import Options
 from lightning_qdaq.store.folder import read_state
 from lightning_qdaq.store.ownership import has_launcher
+from lightning_qdaq.store.selection import select
 from tests.processes import Call, wait_until
 from tests.sweeping import TERMINAL, announced, statuses
 from tests.test_docs import ROOT, blocks
@@ -29,6 +30,8 @@ pytestmark = pytest.mark.slow
 
 pytest.importorskip("hydra")
 
+# A folder with hydra-optuna-sweeper and its requirements. It needs an older Optuna than we do.
+OPTUNA_SWEEPER = os.environ.get("QDAQ_TEST_OPTUNA_SWEEPER")
 OUT = Path("out")
 APP = """
 import os
@@ -95,8 +98,6 @@ def run_script(*words):
         runpy.run_path(words[0], run_name="__main__")
     except SystemExit as exit:
         return exit.code
-    except KeyboardInterrupt:
-        return 130
     return 0
 
 
@@ -168,7 +169,7 @@ def test_a_second_command_runs_what_is_missing_and_every_job_keeps_its_folder():
     )
     (OUT / "3").mkdir(parents=True)
     (OUT / "3/mine.txt").write_text("of another launcher")
-    assert "Every job starts from the seed 0" in multirun("x=10,20")
+    multirun("x=10,20")
     assert ran() == ["10", "20"]
     said = multirun("++x=30,20,20,10,40")
     assert ran() == ["30", "40"]
@@ -187,6 +188,79 @@ def test_a_second_command_runs_what_is_missing_and_every_job_keeps_its_folder():
     assert (ran(), (OUT / "1/mine.txt").read_text()) == (["20"], "20 1")
     assert "new: 1" in (OUT / "1/.hydra/config.yaml").read_text()
     assert "new: 1" not in (OUT / "replaced/1-1/.hydra/config.yaml").read_text()
+
+
+def test_jobs_without_a_seed_are_no_copies_but_a_retry_has_its_jobs_random_state():
+    write_app(
+        """
+        with open("drawn.txt", "a") as file:
+            print(cfg.x, random.random(), cfg.own, file=file)
+        assert cfg.attempt == 2
+        """,
+        "seed: 42\nown: ${qdaq:seed}\nattempt: ${qdaq:attempt}",
+        top="import random",
+    )
+    said = multirun("x=1,2", "hydra.sweeper.max_batch_size=1", retries=1, devices="[cpu,cpu]")
+    first, again, second, _ = [line.split() for line in Path("drawn.txt").read_text().splitlines()]
+    assert first == again
+    assert all(ours != theirs for ours, theirs in zip(first, second, strict=True))
+    assert said.count("leaves 1 slot idle. To use all, set hydra.sweeper.max_batch_size=2") == 1
+
+
+def test_a_number_means_the_job_that_has_it_and_a_nested_job_keeps_its_files():
+    write_app("Path(HydraConfig.get().runtime.output_dir, 'mine').touch()")
+    multirun("x=a,a/b", "hydra.sweep.subdir=${x}")
+    state = read_state(OUT.resolve())
+    assert [[r.trial.dir for r in select(state, [text])] for text in ("0", "#1")] == [
+        ["a"],
+        ["a/b"],
+    ]
+    with pytest.raises(ValueError, match="No job has the number 2"):
+        select(state, ["2"])
+
+    Path("config.yaml").write_text("x: 0\nnew: 1")
+    multirun("x=a", "hydra.sweep.subdir=${x}")
+    assert sorted(str(path.parent) for path in OUT.rglob("mine")) == [
+        *("out/a", "out/a/b", "out/replaced/a-1")
+    ]
+
+
+@pytest.mark.parametrize(
+    ("sweeper", "mode", "failure"),
+    [
+        ({"_target_": "a.OptunaSweeper", "direction": "maximize"}, "max", -math.inf),
+        ({"_target_": "a.OptunaSweeper", "direction": "minimize"}, "min", math.inf),
+        ({"_target_": "a.OptunaSweeper", "direction": ["minimize"] * 2}, None, [math.inf] * 2),
+        ({"optim": {"maximize": False}}, "min", math.nan),
+        ({"ax_config": {"experiment": {"minimize": False}}}, "max", math.nan),
+        ({}, None, math.nan),
+    ],
+)
+def test_a_sweepers_direction_is_the_mode_and_decides_what_a_failure_is_worth(
+    sweeper, mode, failure
+):
+    from omegaconf import OmegaConf
+
+    from lightning_qdaq.integrations.hydra.sweepers import SweeperTraits
+
+    traits = SweeperTraits.of(OmegaConf.create(sweeper))
+    assert repr((traits.mode, traits.value_of_failure())) == repr((mode, failure))
+
+
+@pytest.mark.skipif(not OPTUNA_SWEEPER, reason="needs QDAQ_TEST_OPTUNA_SWEEPER")
+def test_the_released_optuna_sweeper_goes_on_after_failed_jobs():
+    Path("app.py").write_text(
+        "import hydra\n"
+        "@hydra.main(version_base='1.3')\n"
+        "def main(cfg): return [1 / 0 if cfg.x == 0 else float('nan'), cfg.x][cfg.x > 1]\n"
+        "main()"
+    )
+    words = "-m hydra/launcher=qdaq hydra/sweeper=optuna hydra/sweeper/sampler=grid +x=0,1,2,3"
+    words += " hydra.sweeper.direction=maximize hydra.sweep.dir=out hydra.launcher.devices=[cpu]"
+    command = [sys.executable, "app.py", *words.split(), "hydra.launcher.on_failure=continue"]
+    subprocess.run(command, check=True, env=os.environ | {"PYTHONPATH": OPTUNA_SWEEPER})
+    assert "best_value: 3.0" in (OUT / "optimization_results.yaml").read_text()
+    assert load_results(OUT).best_params == {"x": 3}
 
 
 def test_jobs_that_hydra_would_put_in_one_folder_get_one_each():
@@ -285,6 +359,7 @@ def test_a_stop_during_a_batchs_last_job_ends_the_sweeper_and_ctrl_c_can_be_resu
     os.kill(call.process.pid, signal.SIGINT)
     assert call.result() == 130
     assert f"again with hydra.sweep.dir={OUT.resolve()}" in TERMINAL.read_text()
+    assert "Traceback" not in TERMINAL.read_text()
     assert statuses(load_results(OUT)) == ["completed", "interrupted"]
 
 
@@ -312,11 +387,10 @@ def test_ddp_runs_no_multirun_again_and_calls_back_once():
                 note("end")
         """,
     )
-    multirun("x=1", devices="[[cpu,cpu]]", monitor="val_loss", mode="min")
+    multirun("x=1", devices="[[cpu,cpu]]", monitor="val_loss", mode="min", score="last")
     assert (ran(), Path("notes.txt").read_text().split()) == (["1", "1"], ["7", "end"])
     results = load_results(OUT)
-    assert "val_loss" in results[0].metrics
-    assert "rank_by_return=false" in " ".join(results.warnings)
+    assert results[0].score == results[0].metrics["val_loss"]
 
 
 def test_the_monitor_can_rank_instead_of_the_returned_number():
@@ -352,10 +426,18 @@ def test_a_fresh_template_has_the_programs_resolvers_and_version_base():
 
 def test_a_race_spares_seeds_but_not_the_baselines():
     write_app("return cfg.x + cfg.seed / 100", "seed: 0")
-    multirun("x=0,50,90", "seed=0,1,2,3", race=True, baseline="{x:90}")
+    multirun("x=0,50,90", "seed=0,1,2,3", race=True, mode="min", baseline="{x:90}")
     counts = {row.params["x"]: row.n for row in load_results(OUT).summary()}
     assert (counts[0], counts[90]) == (4, 4)
     assert counts[50] < 4
+
+
+def test_automatic_seeds_race_each_group_until_its_winner_is_known():
+    write_app("return cfg.x + cfg.seed / 100", "seed: 0")
+    multirun("x=0,50", "+group=a", seeds="auto", by="group", mode="min", margin=1, max_time="1h")
+    results = load_results(OUT)
+    assert (results.best_params["x"], results.verdict.state) == (0, "decided")
+    assert 2 < len(results) < 20
 
 
 @pytest.mark.parametrize(
@@ -364,10 +446,15 @@ def test_a_race_spares_seeds_but_not_the_baselines():
         ([], {"device": 0}, "no option 'device'"),
         (["hydra.sweeper.max_batch_size=1"], {"keep": 1}, "keep must know all jobs at once"),
         (["x=1,2"], {"baseline": "{x:3}"}, "is none of the jobs"),
+        ([], {"seeds": 3}, "can only be auto"),
+        (["+run=a,b"], {}, "sets hydra.launcher.mode in a config that is swept over"),
     ],
 )
 def test_a_wrong_option_is_refused_in_a_line(overrides, options, message):
     write_app()
+    Path("run").mkdir()
+    for name in "ab":
+        Path(f"run/{name}.yaml").write_text("# @package _global_\nhydra: {launcher: {mode: max}}")
     said = multirun(*overrides, status=1, **options)
     assert message in said
     assert "Traceback" not in said
@@ -434,8 +521,8 @@ def test_the_launchers_options_are_those_of_run_sweep_and_in_the_manual():
     from hydra_plugins.qdaq_launcher import DEFAULTS
 
     theirs = {option.name: option.default for option in fields(Options)}
-    unfit = {"fn", "grid", "configs", "search", "seeds", "out", "confirm"}
-    own = {"seed_key": "seed", "rank_by_return": True, "on_change": "rerun"}
+    unfit = {"fn", "grid", "configs", "search", "out", "confirm"}
+    own = {"seed_key": "seed", "rank_by_return": True, "on_change": "rerun", "seeds": None}
     assert {name: theirs[name] for name in theirs.keys() - unfit} | own == DEFAULTS
     assert all(f"`{name}`" in (ROOT / "docs/hydra.md").read_text() for name in DEFAULTS)
 

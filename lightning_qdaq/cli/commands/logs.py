@@ -24,7 +24,7 @@ def execute(folder: Path, trial: str | None, follow: bool) -> int:
     while True:
         is_live = has_launcher(root)
         state = read_state(root)
-        chosen = select(state.records.values(), [trial]) if trial else state.records.values()
+        chosen = select(state, [trial]) if trial else state.records.values()
         is_named = not trial or len(chosen) > 1
         for record in chosen:
             log = state.log(record)

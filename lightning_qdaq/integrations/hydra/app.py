@@ -43,7 +43,14 @@ class App:
             context.callbacks.callbacks = []
             with read_write(config.hydra):
                 config.hydra.output_subdir = None
-        ended = run_job(self.task, config, "hydra.sweep.dir", "hydra.sweep.subdir", context)
+        _seed(trial)
+        ended = run_job(
+            task_function=self.task,
+            config=config,
+            job_dir_key="hydra.sweep.dir",
+            job_subdir_key="hydra.sweep.subdir",
+            hydra_context=context,
+        )
         try:
             value = ended.return_value
         except Exception as error:
@@ -58,14 +65,27 @@ class App:
         return as_number(value) if self.rank_by_return else None
 
 
+def _seed(trial: Trial) -> None:
+    """Give a job with no seed override a random state of its own, as Hydra's launcher does."""
+    from lightning import seed_everything
+
+    session = current_session()
+    assert session is not None
+    seed = exchange.drawn_seed(trial.dir)
+    if seed is not None:
+        seed_everything(seed, workers=True, verbose=False)
+    session.seed_watch.has_other_way = True  # The job reads its seed from its config.
+
+
 def _keep(trial: Trial, value: object) -> None:
-    """Most sweepers never look at the value, so one that cannot be kept does not fail the job."""
+    """Save the value. Most sweepers ignore it, so one that cannot be saved fails no job."""
     try:
         exchange.save(exchange.value_file(trial.dir), value)
     except OSError:
         raise
     except Exception as error:
         exchange.save(exchange.value_file(trial.dir), None)
-        if session := current_session():
-            what = f"The job returned a {type(value).__name__} that cannot be pickled"
-            session.send(Doubt(f"{what}, so Hydra's sweeper got None in its place: {error}."))
+        session = current_session()
+        assert session is not None
+        what = f"The job returned a {type(value).__name__} that cannot be pickled"
+        session.send(Doubt(f"{what}, so Hydra's sweeper got None in its place: {error}."))

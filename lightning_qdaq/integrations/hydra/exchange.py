@@ -17,6 +17,11 @@ def config_file(folder: Path) -> Path:
     return folder / _FOLDER / "config.pickle"
 
 
+def seed_file(folder: Path) -> Path:
+    """Return where a job that has no seed among its overrides keeps the one drawn for it."""
+    return folder / _FOLDER / "seed"
+
+
 def value_file(folder: Path) -> Path:
     return folder / _FOLDER / "return.pickle"
 
@@ -37,8 +42,13 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
 
 
 def save(path: Path, value: object) -> None:
-    with replacing(path) as draft, draft.open("wb") as file:
+    with replacing(path, private=True) as draft, draft.open("wb") as file:
         _Pickler(file).dump(value)
+
+
+def drawn_seed(folder: Path) -> int | None:
+    path = seed_file(folder)
+    return int(path.read_text()) if path.exists() else None
 
 
 def load(path: Path) -> Any:

@@ -35,6 +35,7 @@ class Job:
         config: Composed once, so that an edit during the sweep reaches no job of the batch.
         params: The overrides by their keys, without the seed.
         seed: ``None`` if neither an override nor the config has one.
+        overrides_seed: Whether an override gives it. Only then is the job seeded with it.
         settings: What counts as its own code.
         variables: Those that its config reads from the launcher's environment.
     """
@@ -43,6 +44,7 @@ class Job:
     config: DictConfig
     params: dict[str, Any]
     seed: int | None
+    overrides_seed: bool
     settings: dict[str, str]
     variables: frozenset[str]
 
@@ -56,16 +58,17 @@ class Job:
 
 
 def read_job(position: int, config: DictConfig, seed_key: str | None) -> Job:
+    """Return the job that has this composed config."""
     _keep_pinning(config)
     params = _params(overrides_of(config))
     content: Any = OmegaConf.to_container(config, resolve=False, enum_to_str=True)
     variables = content.pop("hydra")["job"]["env_set"]
     leaves = dict(_leaves(content))
-    seed = None
+    seed, overrides_seed = None, False
     if seed_key is not None:
         # What cannot seed a generator, such as null or -1, stays a parameter.
         if _is_seed(params.get(seed_key)):
-            seed = params.pop(seed_key)
+            seed, overrides_seed = params.pop(seed_key), True
         elif seed_key not in params and _is_seed(leaves.get(seed_key)):
             seed = leaves[seed_key]
     # Unresolved, since the time and the job's folder would make every command differ. The order of
@@ -78,22 +81,26 @@ def read_job(position: int, config: DictConfig, seed_key: str | None) -> Job:
     for name in sorted(read):
         settings[f"the variable {name}"] = repr(os.environ.get(name))
     return Job(
-        position,
-        config,
-        params,
-        seed,
-        settings,
-        read.intersection(os.environ).difference(variables),
+        position=position,
+        config=config,
+        params=params,
+        seed=seed,
+        overrides_seed=overrides_seed,
+        settings=settings,
+        variables=read.intersection(os.environ).difference(variables),
     )
 
 
 def overrides_of(config: DictConfig) -> list[str]:
-    """As they were typed: reading the list itself would resolve the interpolations in them."""
+    """Return the job's overrides as they were typed, with their interpolations unresolved."""
     return cast("list[str]", OmegaConf.to_container(config.hydra.overrides.task, resolve=False))
 
 
 def _params(overrides: Sequence[str]) -> dict[str, Any]:
-    """``a=1``, ``+a=1`` and ``++a=1`` are one parameter. One that only reads the trial is none."""
+    """Return the overrides as parameters.
+
+    ``a=1``, ``+a=1`` and ``++a=1`` are one parameter, and one that only reads the trial is none.
+    """
     params: dict[str, Any] = {}
     for override in OverridesParser.create().parse_overrides(list(overrides)):
         key, value = override.get_key_element().lstrip("+"), override.value()
@@ -117,6 +124,7 @@ def _is_seed(value: object) -> TypeGuard[int]:
 
 
 def _keep_pinning(config: DictConfig) -> None:
+    """Remove from ``env_set`` the variables that would take the job off its slot."""
     job = config.hydra.job
     for name in sorted(_PINNED.intersection(job.env_set)):
         with read_write(job), open_dict(job):

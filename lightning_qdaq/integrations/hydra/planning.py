@@ -14,19 +14,28 @@ from lightning_qdaq.sweep.space import varying
 
 
 def options_of_rows(options: Options) -> list[str]:
-    """The options in use that compare rows, and so must know all jobs at once."""
-    names = [name for name in ("race", "prune", "over", "by") if getattr(options, name)]
-    return names + [name for name in ("baseline", "keep") if getattr(options, name) is not None]
+    """Return the options in use that compare rows, and so must know all jobs at once."""
+    names = ["seeds"] if options.has_auto_seeds else []
+    names += [name for name in ("race", "prune", "over", "by") if getattr(options, name)]
+    optional = ("baseline", "margin", "max_trials", "keep")
+    return names + [name for name in optional if getattr(options, name) is not None]
 
 
 def plan_batch(
     options: Options, backend: Backend, jobs: Mapping[str, Job], *, is_all: bool
 ) -> Plan:
-    """``is_all`` says that no other batch has parameters from which a name must tell these."""
+    """Return the plan that runs ``jobs``.
+
+    Args:
+        is_all: Whether this is the only batch, so that a name need show only what varies in it.
+    """
     configs = [job.params for job in jobs.values()]
     shown = (is_all and varying(configs)) or {name for params in configs for name in params}
     trials = {key: job.trial(shown) for key, job in jobs.items()}
-    if not (names := [name for name in options_of_rows(options) if name != "keep"]):
+    names = options_of_rows(options)
+    if options.keep:
+        options.objective.require_direction("hydra.launcher.keep")
+    if names in ([], ["keep"]):
         return Plan(options, backend, list(trials.values()))
 
     rows = {trial.config_id: trial.params for trial in trials.values()}
@@ -41,7 +50,8 @@ def plan_batch(
             "hydra.launcher.race decides who gets more seeds, so it needs several, such as "
             "seed=0,1,2,3,4. If their override has another name, set hydra.launcher.seed_key."
         )
-    plan = make_plan(replace(options, configs=list(rows.values()), seeds=seeds))
+    options = replace(options, configs=list(rows.values()))
+    plan = make_plan(options if options.has_auto_seeds else replace(options, seeds=seeds))
     if len(plan.trials) > len(trials):
         raise ArgumentError(
             f"hydra.launcher.baseline={options.baseline!r} is none of the jobs. Add its values to "
@@ -51,20 +61,21 @@ def plan_batch(
 
 
 def remarks(jobs: Mapping[str, Job], asked: int, seed_key: str | None) -> Iterator[str]:
-    """What a user of Hydra's own launcher would not expect of ``asked`` jobs that make ``jobs``."""
+    """Yield what a user of Hydra's own launcher would not expect of ``asked`` jobs."""
     if asked > len(jobs):
         yield "Jobs with the same overrides run once, and share the result. To repeat, add seeds."
-    if all(job.seed is None for job in jobs.values()):
+    if not any(job.overrides_seed for job in jobs.values()):
         names = varying([job.params for job in jobs.values()]) - {seed_key}
-        if meant := sorted(name for name in names if name.lower().endswith("seed")):
-            way = f"If {meant[0]} is their seed, set hydra.launcher.seed_key={meant[0]}."
-        else:
-            way = f"For other seeds, add an override such as ++{seed_key or 'seed'}=0,1,2."
-        yield f"Every job starts from the seed 0. {way}"
+        seeds = sorted(name for name in names if name.lower().endswith("seed"))
+        if seeds:
+            yield (
+                f"Each value of {seeds[0]} makes a row of its own. If it is the seed, set "
+                f"hydra.launcher.seed_key={seeds[0]}."
+            )
 
 
 def variables_left_behind(jobs: Mapping[str, Job]) -> Iterator[str]:
-    """On Ray a job has its node's environment, where ``oc.env`` may quietly take its default."""
+    """Yield a remark for each variable whose ``oc.env`` may take its default on another node."""
     for name in sorted({name for job in jobs.values() for name in job.variables}):
         yield (
             f"On Ray, ${{oc.env:{name}}} is read on each job's node, and not here. To give the "

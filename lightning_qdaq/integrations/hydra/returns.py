@@ -17,10 +17,10 @@ from lightning_qdaq.text import printable
 
 
 def job_return(config: DictConfig, value: object, *, has_failed: bool = False) -> JobReturn:
-    """What ``run_job`` would have returned. ``config`` loses its node ``hydra``."""
+    """Return what ``run_job`` would have returned. ``config`` loses its node ``hydra``."""
     hydra = config.hydra
     changes_folder = hydra.job.chdir
-    if changes_folder is None:
+    if changes_folder is None:  # Only before Hydra 1.4.
         changes_folder = not version.base_at_least("1.2")
     ended = JobReturn(
         overrides=overrides_of(config),
@@ -37,7 +37,7 @@ def job_return(config: DictConfig, value: object, *, has_failed: bool = False) -
 
 
 def returned_value(trial: TrialResult, score: float | None) -> object:
-    """What a completed job returned, in this command or an earlier one.
+    """Return what a completed job returned, in this command or an earlier one.
 
     ``score`` is the number that the journal has of it.
     """
@@ -54,7 +54,7 @@ def returned_value(trial: TrialResult, score: float | None) -> object:
 
 
 def raised_error(trial: TrialResult) -> Exception:
-    """A failed job's own exception where it has one, caused by its traceback and its log's path."""
+    """Return a failed job's own exception if it has one, caused by its traceback and log."""
     assert trial.dir is not None
     text = f"The job {trial.name} failed:\n{trial.error}\nLog: {trial.log}"
     failure = QdaqError(printable(text, keep="\n\t"))
