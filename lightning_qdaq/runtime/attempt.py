@@ -14,6 +14,7 @@ from lightning_qdaq.command.command import Command
 from lightning_qdaq.errors import TrialFailure
 from lightning_qdaq.runtime import diagnosis
 from lightning_qdaq.runtime.session import Context, Session
+from lightning_qdaq.runtime.shared_weights import guarding_weights
 from lightning_qdaq.runtime.watching import on_frozen_code
 from lightning_qdaq.store.events import Outcome
 from lightning_qdaq.system.signals import signal_name
@@ -61,6 +62,7 @@ def _attempt(session: Session, load: Callable[[], Any], note_loaded: Callable[[]
         note_loaded()
         is_watched = role.lasts and not isinstance(function, Command)
         with ExitStack() as watches:
+            watches.enter_context(guarding_weights(session))
             if is_watched:
                 watches.enter_context(session.seed_watch.watching())
             value = function(current_trial())

@@ -16,6 +16,7 @@ from lightning_qdaq.errors import DeviceError
 from lightning_qdaq.redaction import redact_arguments
 from lightning_qdaq.runtime.mask import held_gpus
 from lightning_qdaq.runtime.session import Session
+from lightning_qdaq.runtime.shared_weights import program_startup
 from lightning_qdaq.store.events import Invoked, Placed, Used
 
 # Before the program's first line, if its environment has this package.
@@ -51,7 +52,7 @@ class ProgramWatch(watching.ProgramWatch):
         context, code = session.context, session.context.rules.code
         assert code is not None
         session.send(Invoked(redact_arguments(arguments)))
-        startup = _GUARD_MASK if held_gpus() else b""
+        startup = program_startup(context) + (_GUARD_MASK if held_gpus() else b"")
         super().__init__(code, context.dir, scratch, arguments, partial(_send, session), startup)
         variables = self.environment({})
         (scratch / "sitecustomize.py").write_text(
