@@ -20,6 +20,7 @@ from lightning_qdaq.trial import Trial
 
 Check = Callable[[str, Any], object]
 _MOST_PACKED = 4
+_MOST_SHARING = 1024
 # Those whose values are words of ours, and so are taken in any letter case.
 _WORDS = (
     "seeds",
@@ -45,6 +46,10 @@ def _at_least(least: int) -> Check:
     return partial(checks.whole_number, least=least)
 
 
+def _between(least: int, most: int) -> Check:
+    return partial(checks.whole_number, least=least, most=most)
+
+
 def _one_of(*choices: str) -> Check:
     return partial(checks.one_of, choices=choices)
 
@@ -54,7 +59,7 @@ def _count_or_auto(name: str, value: object) -> None:
         if value != "auto":
             raise ArgumentError(f"{name} must be a whole number or 'auto', not {value!r}.")
     else:
-        checks.whole_number(name, value, 1)
+        checks.whole_number(name, value, 1, _MOST_SHARING)
 
 
 @dataclass(frozen=True)
@@ -121,7 +126,7 @@ class Options:
         None, "The parameters of the configuration to compare with. It is never dropped or pruned."
     )
     confirm: int = _option(
-        0, "On how many new seeds the winner and the baseline run afterwards.", _at_least(0)
+        0, "On how many new seeds the winner and the baseline run afterwards.", _between(0, 10_000)
     )
     devices: str | Sequence[int | str | Sequence[int | str]] = _option(
         "auto",
@@ -176,7 +181,9 @@ class Options:
         None, "Only so many best configurations, and the baseline, keep checkpoints.", _at_least(0)
     )
     threads: int | None = _option(
-        None, "PyTorch threads per trial; by default its share of the usable cores.", _at_least(1)
+        None,
+        "PyTorch threads per trial; by default its share of the usable cores.",
+        _between(1, 4096),
     )
     min_free_fraction: float = _option(
         0.9,

@@ -166,6 +166,9 @@ def _add_steering(add: _Add) -> None:
     clean.add_argument(
         "--keep", type=_whole(0), metavar="N", required=True, help="how many keep theirs"
     )
+    clean.add_argument(
+        "--by", action="append", metavar="NAME", help="keep N for each value of this parameter"
+    )
     _flag(clean, "--dry-run", "list them, and delete nothing")
 
 

@@ -1,9 +1,9 @@
-"""What a journal can hold, and its form in JSON. A field's name is its key there."""
+"""What a journal can hold. A field's name is its key there, and its annotation is checked."""
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field, fields
-from typing import Any, ClassVar, Literal, TypedDict, get_args
+from dataclasses import dataclass, field
+from typing import Any, ClassVar, Literal, TypedDict
 
 from lightning_qdaq.code.units import StoredFingerprint
 from lightning_qdaq.objective import Objective, ScoreRule
@@ -40,6 +40,8 @@ class Call:
         is_sequential: Whether the scores decide how many they get, or a limit may cut them short.
         margin: The difference that is too small to matter; ``"auto"`` for the leaders' deviation.
         assumes_min: Whether ``mode`` stays ``"min"`` in a later call that gives none.
+        sweep: Calls that share it are one sweep: those of a search, or Hydra's batches.
+        configs: The ids of the configurations that it has planned.
         format: The format of the release that made the call.
     """
 
@@ -61,6 +63,8 @@ class Call:
     margin: float | Literal["auto"] | None = None
     assumes_min: bool = False
     accepted: list[str] = field(default_factory=list)
+    sweep: str = ""
+    configs: list[str] = field(default_factory=list)
     format: int = FORMAT
     objective: Objective = field(init=False, repr=False, compare=False, metadata=_UNSTORED)
 
@@ -452,36 +456,3 @@ class TrialEvent:
 CodeEvent = Frozen | Runnable | Edited | Shelved | Restored
 SweepEvent = Call | CodeEvent | Proposal | Definition | Dropped | RanAhead | Steered | Finished
 Event = SweepEvent | TrialEvent
-
-_FACTS = {kind.kind: kind for kind in get_args(Fact)}
-_SWEEP_EVENTS = {kind.kind: kind for kind in get_args(SweepEvent)}
-_KEYS = {
-    name: [each.name for each in fields(kind) if each.metadata != _UNSTORED]
-    for name, kind in (_FACTS | _SWEEP_EVENTS).items()
-}
-# The field of an event that holds one of a few words. Damage to it can leave valid JSON.
-_WORDS = {
-    Call.kind: ("mode", (*get_args(Mode), None)),
-    Outcome.kind: ("status", get_args(Status)),
-    Marked.kind: ("status", ("cancelled", "pending")),
-}
-
-
-def to_json(event: Event | Fact) -> dict[str, Any]:
-    if isinstance(event, TrialEvent):
-        return {"event": event.fact.kind, "id": event.id, "time": event.time} | to_json(event.fact)
-    return {"event": event.kind} | {key: getattr(event, key) for key in _KEYS[event.kind]}
-
-
-def from_json(data: Any) -> Event:
-    """Return the event that ``data`` stands for.
-
-    Raises ``LookupError``, ``TypeError``, ``ValueError`` or ``AttributeError`` if it is none.
-    """
-    kind = data.pop("event")
-    if kind in _WORDS and data[_WORDS[kind][0]] not in _WORDS[kind][1]:
-        raise LookupError(kind)
-    if kind in _FACTS:
-        return TrialEvent(data.pop("id"), data.pop("time"), _FACTS[kind](**data))
-    event: SweepEvent = _SWEEP_EVENTS[kind](**data)
-    return event

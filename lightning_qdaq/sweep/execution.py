@@ -121,7 +121,7 @@ class _Call:
         self._clock = steady_clock()
         self._began = self._clock()
         self._agenda = make_agenda(plan, folder)
-        self._cleaning = Cleaning(plan.options, self._results, self._clock)
+        self._cleaning = Cleaning(plan.options.keep, folder.state, self._results, self._clock)
         self.scheduler: Scheduler | None = None
 
     @property
@@ -192,8 +192,8 @@ class _Call:
         self._cleaning.clean(is_over=not self._left)
         if self._cleaning.count and self._plan.options.progress:
             self._screen.say(messages.freed(self._cleaning.count, self._cleaning.size))
-        for refusal in self._cleaning.refusals:
-            self._screen.say(refusal)
+        for remark in self._cleaning.remarks:
+            self._screen.say(remark)
 
     def _results(self) -> SweepResults:
         trials = {trial.id: trial.params for trial in self._agenda.trials.values()}
@@ -229,6 +229,8 @@ def begin_call(plan: Plan, folder: SweepFolder, review: Review) -> Rules:
         seeds=len(plan.seeds),
         is_sequential=options.race or options.max_trials is not None,
         margin=options.margin_in_use,
+        sweep="search" if options.search else folder.ownership.claim.token,
+        configs=list(dict.fromkeys(trial.config_id for trial in plan.trials)),
     )
     folder.record([call, *review.origin])
     folder.record(review.moves)
@@ -242,6 +244,7 @@ def begin_call(plan: Plan, folder: SweepFolder, review: Review) -> Rules:
         timeout=None if options.timeout is None else float(options.timeout),
         stall=None if options.stall is None else float(options.stall),
         prunes=plan.prunes,
+        out=folder.root if plan.role.lasts else None,
     )
 
 

@@ -10,6 +10,7 @@ from lightning_qdaq.devices.leases import POLL_SECONDS
 from lightning_qdaq.devices.slots import Slot
 from lightning_qdaq.errors import FolderError, QdaqError, ScoreError
 from lightning_qdaq.outcomes import FAILED, Reason
+from lightning_qdaq.runtime.diagnosis import is_out_of_memory
 from lightning_qdaq.runtime.messages import Assignment
 from lightning_qdaq.snapshot.pickling import serialize
 from lightning_qdaq.store.events import Cause, Doubt, Notice, Outcome, Progress, Report, Start, Used
@@ -17,7 +18,7 @@ from lightning_qdaq.store.folder import SweepFolder
 from lightning_qdaq.store.record import Record
 from lightning_qdaq.sweep.health import SlotKey
 from lightning_qdaq.sweep.interrupts import Interrupts
-from lightning_qdaq.sweep.packing import Packing, is_out_of_memory
+from lightning_qdaq.sweep.packing import Packing
 from lightning_qdaq.sweep.placement import Placer
 from lightning_qdaq.sweep.plan import Plan
 from lightning_qdaq.sweep.retries import Retries

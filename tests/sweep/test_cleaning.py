@@ -1,10 +1,17 @@
 import os
+import shutil
 from pathlib import Path
 
+import pytest
+
 from lightning_qdaq import load_results
+from lightning_qdaq.analysis.loading import results_of
 from lightning_qdaq.cli.main import main
+from lightning_qdaq.store.events import Outcome, Report
+from lightning_qdaq.store.folder import read_state
 from lightning_qdaq.sweep import cleaning
 from tests.processes import Call, wait_until
+from tests.sweep.fakes import FAILED, FakeRunner, simulate
 from tests.sweeping import TERMINAL, hold, sweep
 
 GRID = {"n": [3, 0, 1, 2, -1]}
@@ -55,7 +62,8 @@ def test_checkpoints_go_during_the_sweep_but_not_those_of_a_row_that_may_yet_win
         from lightning_qdaq import run_sweep
 
         cleaning._LEAST_SECONDS, cleaning._LOOK_SHARE = 0, 1
-        return run_sweep(fn, {"n": [0, 1, 2]}, seeds=[0, 1], devices=["cpu"], out="out", keep=1)
+        options = {"devices": ["cpu"], "out": "out", "keep": 1, "mode": "min"}
+        return run_sweep(fn, {"n": [0, 1, 2]}, seeds=[0, 1], **options)
 
     call = Call(eagerly, output=TERMINAL)
     wait_until(lambda: Path("last.pid").exists() and with_checkpoints() == [0, 0, 2])
@@ -79,14 +87,91 @@ def test_an_unfinished_race_keeps_every_checkpoint_as_any_row_may_win(capsys):
     assert with_checkpoints() == [2, 2]
 
 
-def test_a_row_that_waits_for_a_retry_is_spared_until_the_sweep_is_over():
-    def fn(trial):
-        assert (trial.params["n"], trial.seed) != (1, 1)
-        return saves(trial)
+def simulated(grid, *, fails=(), **options):
+    """A sweep whose trials report ``n`` and its negative, and each leave one checkpoint."""
 
-    results = sweep(fn, {"n": [0, 1]}, seeds=[0, 1], on_failure="continue")
-    assert not list(cleaning.unwanted(results, 1, races=False, is_over=False))
-    assert len(list(cleaning.unwanted(results, 1, races=False, is_over=True))) == 3
+    def script(attempt):
+        n = attempt.params["n"]
+        yield Report(0, {"loss": n + attempt.seed / 10, "gain": -n})
+        return FAILED if (n, attempt.seed) in fails else Outcome("completed")
+
+    known = {trial.id for trial in load_results("out")} if os.path.exists("out") else set()
+    options = {"monitor": "loss", "on_failure": "continue", **options}
+    for trial in simulate(FakeRunner(script), grid, **options):
+        if trial.id not in known:
+            (trial.dir / "checkpoints").mkdir(exist_ok=True)
+            (trial.dir / "checkpoints/last.ckpt").touch()
+
+
+def clean(*arguments):
+    assert main(["clean", "out", "--keep", "1", *arguments]) == 0
+    return with_checkpoints()
+
+
+def test_a_row_that_waits_for_a_retry_is_spared_until_the_sweep_is_over():
+    simulated({"n": [0, 1]}, seeds=[0, 1], fails=[(1, 1)])
+    state = read_state(Path("out").resolve())
+    assert not cleaning.choose(state, 1, is_over=False).checkpoints
+    assert len(cleaning.choose(state, 1, is_over=True).checkpoints) == 1
+    assert clean() == [0, 0, 1, 1]  # No end is recorded, as after a killed launcher.
+
+
+def test_a_row_that_has_lost_a_seed_and_is_ahead_on_the_others_may_yet_win():
+    simulated({"n": [0, 1, 2]}, seeds=[0, 1], fails=[(0, 1)])
+    cleaning.delete(cleaning.choose(read_state(Path("out").resolve()), 1, is_over=True).checkpoints)
+    assert with_checkpoints() == [0, 0, 1, 1]
+
+
+def test_nothing_is_deleted_if_the_winner_under_a_new_monitor_has_no_checkpoint(capsys):
+    simulated({"n": [0, 1, 2]})
+    assert clean() == [0]
+    simulated({"n": [0, 1, 2]}, monitor="gain")
+    assert clean() == [0]
+    assert "because n=2 should keep its own, but has none" in capsys.readouterr().out
+
+
+def test_another_sweep_in_the_folder_keeps_its_checkpoints_until_one_covers_both(capsys):
+    simulated({"n": [5, 6]})
+    simulated({"n": [0, 1, 5]})
+    assert clean() == [0, 5, 6]
+    assert "An earlier sweep in this folder has 2 configurations" in capsys.readouterr().out
+    simulated({"n": [0, 1, 5, 6]})
+    assert clean() == [0]
+
+
+def test_a_call_with_fewer_seeds_spares_its_own_winner_and_the_folders():
+    def script(attempt):
+        yield
+        return Outcome(
+            "completed", attempt.params["n"] - 10 * attempt.seed * (attempt.params["n"] == 1)
+        )
+
+    results = simulate(FakeRunner(script), {"n": [0, 1, 2]}, seeds=[0, 1])
+    for trial in results:
+        (trial.dir / "model.ckpt").touch()
+    state = read_state(Path("out").resolve())
+    first_seeds = results_of(state, {t.id: None for t in results if t.seed == 0}, state.root)
+    chosen = cleaning.choose(state, 1, is_over=True, returned=first_seeds).checkpoints
+    assert [path.parent for path in chosen] == [t.dir for t in results if t.name == "n=2 seed=0"]
+
+
+def test_each_group_keeps_its_best():
+    simulated({"n": [0, 1], "data": ["a", "b"]})
+    assert clean("--by", "data") == [0, 0]
+
+
+@pytest.mark.parametrize("inner", ["large", "large.ckpt/0"])
+def test_a_winner_inside_a_losers_folder_and_the_file_that_it_links_to_stay(inner):
+    simulated({"n": [0, 1]})
+    winner, loser = (trial.dir for trial in load_results("out"))
+    shutil.move(winner, loser / inner)
+    journal, root = Path("out/journal.jsonl"), Path("out").resolve()
+    before, after = (str(path.relative_to(root)) for path in (winner, loser / inner))
+    journal.write_text(journal.read_text().replace(before, after))
+    (loser / "pretrained.ckpt").touch()
+    (loser / inner / "start.ckpt").symlink_to(loser / "pretrained.ckpt")
+    assert clean() == [0]
+    assert (loser / inner / "start.ckpt").exists()
 
 
 def test_clean_deletes_nothing_while_the_line_that_says_how_to_rank_is_damaged(capsys):
@@ -107,4 +192,5 @@ def test_what_stays_on_the_disk_is_not_counted_as_freed(monkeypatch):
     os.link("linked", "elsewhere")
     unlink = Path.unlink
     monkeypatch.setattr(Path, "unlink", lambda p: os.rmdir(p) if p == paths[1] else unlink(p))
-    assert cleaning.delete(paths) == (2, 1000, ["Cannot delete refused: Not a directory."])
+    errors = ["Cannot delete refused: Not a directory."]
+    assert cleaning.delete(paths) == cleaning.Deletion(2, 1000, errors)

@@ -20,7 +20,7 @@ from lightning_qdaq.backends.slurm.requests import Requests
 from lightning_qdaq.devices.slots import Slot
 from lightning_qdaq.errors import ArgumentError, QdaqError, warn
 from lightning_qdaq.runtime.messages import Assignment, Setup
-from lightning_qdaq.store import paths
+from lightning_qdaq.store import paths, program_files
 from lightning_qdaq.store.events import Cause, Notice, Outcome, Report, Running
 from lightning_qdaq.store.folder import read_state
 from lightning_qdaq.store.jobs import JobFolder, VerdictOrder
@@ -259,5 +259,6 @@ class SlurmRunner(Runner):
 def _saved(trial_folder: Path) -> set[tuple[Path, int]]:
     """Return each checkpoint, with its time of change."""
     with suppress(OSError):
-        return {(path, path.lstat().st_mtime_ns) for path in paths.checkpoints(trial_folder)}
+        found = [*paths.checkpoints(trial_folder), *program_files.checkpoints(trial_folder)]
+        return {(path, path.lstat().st_mtime_ns) for path in found}
     return set()
