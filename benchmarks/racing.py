@@ -12,9 +12,11 @@ import csv
 import gzip
 import math
 import random
+import warnings
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from statistics import fmean, stdev
 
@@ -147,6 +149,11 @@ def scores(
     return [[[draw.gauss(mean, noise)] for _ in range(seeds)] for mean, noise in rows]
 
 
+def diverging(table: Curves, draw: random.Random) -> Curves:
+    """Return the table with one run in twenty far below all others."""
+    return [[[-50.0] if draw.random() < 0.05 else run for run in seeds] for seeds in table]
+
+
 def crossing_curves(draw: random.Random, epochs: int = EPOCHS) -> Curves:
     """Return curves of which those that end higher rise more slowly."""
 
@@ -198,6 +205,10 @@ def racing(sweeps: int, draw: random.Random) -> Iterator[Measure]:
     played = [play(scores(draw, means(3)), race=True) for _ in range(max(sweeps // 4, 1))]
     yield Measure("Compute when the means spread by three deviations", compute(played), most=0.42)
 
+    tables = (diverging(scores(draw, means(1)), draw) for _ in range(max(sweeps // 4, 1)))
+    dropped = fmean(0 in play(table, race=True).dropped for table in tables)
+    yield Measure("The best is dropped when 5% of all runs diverge", dropped, most=0.05)
+
     # With a margin of 0, the race ends at the first look that finds either row behind.
     tables = (scores(draw, [0, 0], seeds=30) for _ in range(sweeps))
     decided = [play(t, race=True, margin=0).results.verdict.state == "decided" for t in tables]
@@ -229,8 +240,53 @@ def comparing(sweeps: int, draw: random.Random) -> Iterator[Measure]:
     yield Measure("... p < 0.05 after a race", fmean(found), most=0.055)
 
 
+def beside_optuna(sweeps: int, draw: random.Random) -> Iterator[Measure]:
+    """Race close rows. Optuna's pruners see the mean so far, or each score, after every seed."""
+    import optuna
+
+    optuna.logging.set_verbosity(optuna.logging.ERROR)
+    warnings.simplefilter("ignore", optuna.exceptions.ExperimentalWarning)
+
+    def ours(table: Curves) -> tuple[float, Collection[int]]:
+        played = play(table, race=True)
+        return played.compute, played.dropped
+
+    def pruned_by(pruner: optuna.pruners.BasePruner, table: Curves) -> tuple[float, set[int]]:
+        study = optuna.create_study(
+            direction="maximize", sampler=optuna.samplers.RandomSampler(), pruner=pruner
+        )
+        sees_means = isinstance(pruner, optuna.pruners.MedianPruner)
+        trials, dropped = 0, set()
+        for row, seeds in enumerate(table):
+            trial = study.ask()
+            for seed in range(SEEDS):
+                trials += 1
+                trial.report(score(seeds[: seed + 1]) if sees_means else max(seeds[seed]), seed)
+                if seed < SEEDS - 1 and trial.should_prune():
+                    study.tell(trial, state=optuna.trial.TrialState.PRUNED)
+                    dropped.add(row)
+                    break
+            else:
+                study.tell(trial, score(seeds))
+        return trials / (ROWS * SEEDS), dropped
+
+    truths = [[draw.gauss(0, 0.5) for _ in range(ROWS)] for _ in range(max(sweeps // 10, 1))]
+    tables = [scores(draw, means) for means in truths]
+    bests = [means.index(max(means)) for means in truths]
+    players: dict[str, Callable[[Curves], tuple[float, Collection[int]]]] = {
+        "`race`": ours,
+        "Optuna's median pruner": partial(pruned_by, optuna.pruners.MedianPruner()),
+        "Optuna's Wilcoxon pruner": partial(pruned_by, optuna.pruners.WilcoxonPruner()),
+    }
+    for name, player in players.items():
+        costs, drops = zip(*map(player, tables), strict=True)
+        lost = fmean(best in dropped for best, dropped in zip(bests, drops, strict=True))
+        yield Measure(f"Means spread by half a deviation: {name} drops the best", lost)
+        yield Measure("... its compute", fmean(costs))
+
+
 def main() -> None:
-    groups = {"pruning": pruning, "racing": racing, "comparing": comparing}
+    groups = {"pruning": pruning, "racing": racing, "comparing": comparing, "optuna": beside_optuna}
     parser = argparse.ArgumentParser("python -m benchmarks.racing", description=__doc__)
     parser.add_argument("curves", nargs="?", type=Path, metavar="CURVES")
     parser.add_argument("--sweeps", type=int, default=1000, help="the most of each simulation")

@@ -157,6 +157,8 @@ class _Wording:
     def _assumptions(self) -> str:
         seeds = counted(self._rows[0].n, "seed")
         text = f"assuming no rare collapse, which its {seeds} cannot exclude"
+        if self._rows[0].has_lost_seed:
+            text += ", that its lost seeds would have scored alike"
         pruned = sum(map(_is_pruned, self._rows))
         if pruned:
             text += f", and no late bloomer among the {pruned:,} that were pruned"

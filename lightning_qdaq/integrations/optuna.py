@@ -39,9 +39,9 @@ _SpaceFunction = Callable[[optuna.Trial], Mapping[str, Any]]
 class OptunaSearch:
     """A ``search`` for ``run_sweep`` in which an Optuna study's sampler proposes.
 
-    A proposal runs once per seed, and the study is told the mean score; in a race, the first
-    seed's. With one seed or with ``prune``, the study's pruner sees the first seed's values of
-    ``monitor``, as steps 0, 1, 2 and so on, and may end the trial there.
+    A proposal runs once per seed, and the study is told the mean score; in a race or under a
+    limit, the first seed's. With one seed or with ``prune``, the study's pruner sees the first
+    seed's values of ``monitor``, as steps 0, 1, 2 and so on, and may end the trial there.
     The sweep's folder records the proposals, so a search resumes without a storage of Optuna's.
 
     Under ``by`` each group has a study of its own and ``n_trials`` proposals. A space's function
@@ -177,13 +177,16 @@ class OptunaSearch:
     def tell(self, key: str, trials: Sequence[TrialResult]) -> None:
         if key not in self._live:
             return
-        if monitor := self._monitor:
+        monitor = self._monitor
+        if monitor:
             self._report(key, [entry[monitor] for entry in monitored(trials[0].history, monitor)])
         scores = [t.score for t in trials if t.status == "completed" and t.score is not None]
-        value, state = None, TrialState.PRUNED if trials[0].status == "pruned" else TrialState.FAIL
-        if len(scores) == len(trials) and not math.isnan(sum(scores)):
-            value, state = statistics.fmean(scores), TrialState.COMPLETE
-        self._end(key, value, state)
+        if trials[0].status == "pruned":
+            self._end(key, None, TrialState.PRUNED)
+        elif len(scores) == len(trials) and not math.isnan(sum(scores)):
+            self._end(key, statistics.fmean(scores), TrialState.COMPLETE)
+        else:
+            self._end(key, None, TrialState.FAIL)
 
     def _name_group(self, trial: optuna.trial.BaseTrial) -> None:
         for name, value in self._group_params.items():
@@ -236,7 +239,9 @@ def _study_like(model: optuna.Study, group: str) -> optuna.Study:
 
 
 def _is_shown(step: int) -> bool:
-    return step % (1 << (step // _DENSE_STEPS).bit_length()) == 0
+    """Return whether the study gets the value of this step."""
+    stride = 2 ** (step // _DENSE_STEPS).bit_length()
+    return step % stride == 0
 
 
 def _check_distributions(space: object) -> None:
@@ -264,7 +269,7 @@ def _checked(params: object) -> dict[str, Any]:
 
 
 def _original(distribution: BaseDistribution, stored: Any) -> Any:
-    """The journal shows a class among the choices as text."""
+    """Return the choice that ``stored`` stands for: the journal shows a class as text."""
     if not isinstance(distribution, CategoricalDistribution):
         return stored
     return {repr(decode(encode(choice))): choice for choice in distribution.choices}[repr(stored)]

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 
 from lightning_qdaq.store.record import Record
+from lightning_qdaq.sweep.plan import Plan
 
 _ROUNDING = 1e-9
 
@@ -56,6 +57,11 @@ class Budget:
         self._all_entries += entries - self._entries.pop(trial_id, 0)
         if entries:
             self._entries[trial_id] = entries
+
+
+def is_capped(plan: Plan) -> bool:
+    """Return whether ``max_trials`` is less than all of the contest's trials."""
+    return plan.max_trials is not None and plan.max_trials < plan.ranking_size
 
 
 def _entries_done_in_vain(record: Record) -> int:

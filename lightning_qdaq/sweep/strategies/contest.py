@@ -22,7 +22,7 @@ from lightning_qdaq.sweep.candidates import Candidate
 from lightning_qdaq.sweep.plan import Plan
 from lightning_qdaq.sweep.space import TrialSpec
 from lightning_qdaq.sweep.strategies.base import Decision, Define, Run, Savings, Strategy
-from lightning_qdaq.sweep.strategies.budget import Budget
+from lightning_qdaq.sweep.strategies.budget import Budget, is_capped
 from lightning_qdaq.sweep.strategies.field import Field, was_begun
 from lightning_qdaq.sweep.strategies.pauses import Pauses
 from lightning_qdaq.sweep.strategies.pruning import spread
@@ -321,9 +321,7 @@ class Contest(Strategy):
                 if self._pauses.can_afford(row):
                     return [row.first]
         # A seed that ran in vain would take the place of a due one, and the slots would decide.
-        limit = self._plan.max_trials
-        is_capped = limit is not None and limit < self._plan.ranking_size
-        if is_capped or not field.reserve or (self._race and self._race.is_over):
+        if is_capped(self._plan) or not field.reserve or (self._race and self._race.is_over):
             return []
         names = [name for name in field.rows if name not in self._pauses.rows]
         if self._race:
