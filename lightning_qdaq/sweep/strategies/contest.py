@@ -124,9 +124,8 @@ class Contest(Strategy):
         if self._plan.options.prune and self._pauses.is_at_check(row):
             self._ahead = None
             unstarted = self._unasked + sum(not self._has_started(name) for name in self._untried)
-            if self._pauses.should_pause(
-                row, unstarted, unfunded=len(self._wanted) + self._unasked
-            ):
+            unfunded = self._unasked + len(self._wanted)
+            if self._pauses.should_pause(row, unstarted, unfunded):
                 return True
         return bool(self._proposals and self._proposals.should_prune(row, values))
 
@@ -200,7 +199,7 @@ class Contest(Strategy):
         return bool(record and record.attempts)
 
     def _may_be_pruned(self, row: Candidate) -> bool:
-        """The other trials of a pruned row never run, so a row that has any is safe."""
+        """Return whether the row has only its first trial so far, and is not the baseline."""
         return self.field.count_taken(row) == 1 and row.id != self._plan.baseline
 
     # The search.
@@ -280,9 +279,8 @@ class Contest(Strategy):
         for name in self._race_drops | drops:
             if drops.get(name) != self._race_drops.get(name) and name not in self._pauses.rows:
                 row = self.field.rows[name]
-                self._set_dropped(
-                    row, self.field.explain(row, drops[name]) if name in drops else ""
-                )
+                reason = self.field.explain(row, drops[name]) if name in drops else ""
+                self._set_dropped(row, reason)
         self._race_drops = drops
         self._set_surplus(self._unread(race) if race.is_over else [])
 
@@ -359,7 +357,10 @@ class Contest(Strategy):
             self._ahead = None
 
     def _stays_pruned(self, trial: TrialSpec) -> bool:
-        """Without ``prune``, what it left out is filled in, but a search's verdicts hold."""
+        """Return whether the trial stays as it is if an earlier call has pruned it.
+
+        A call without ``prune`` fills in what that left out, but a search's verdicts hold.
+        """
         row = self.field.row_of(trial)
         if row.id == self._plan.baseline or trial.id != row.first.id:
             return False

@@ -123,7 +123,8 @@ class Pruner:
         return len(self._curves[row].best) if row in self._curves else 0
 
     def has_checks_ahead(self, row: str) -> bool:
-        return self.reports(row) < max(checks_at(self.length), default=0)
+        """Return whether the curve may yet pause. At its last check it may just have done so."""
+        return any(self.reports(row) <= check for check in checks_at(self.length))
 
     def is_at_check(self, row: str) -> bool:
         return self.reports(row) in checks_at(self.length)
