@@ -127,8 +127,24 @@ def _beside_score(trial: TrialResult, name: str) -> object:
     for report in reversed(trial.history):
         shared = [clock for clock in CLOCKS if clock in report and clock in scored]
         if name in report and shared and all(report[clock] == scored[clock] for clock in shared):
-            return report[name]
+            is_comparable = "epoch" in shared or _count_the_same_steps(trial, name)
+            return report[name] if is_comparable else None
     return None
+
+
+def _count_the_same_steps(trial: TrialResult, name: str) -> bool:
+    """Return whether ``step`` means the same for the metric as for the score.
+
+    TensorBoard calls every position a step, also where a loss is logged by iteration and an
+    accuracy by epoch. The one then ends far beyond the other.
+    """
+    scored = set(trial.best_metrics).difference(CLOCKS)
+    stepped = [report for report in trial.history if isinstance(report.get("step"), int | float)]
+    ends = [
+        max((report["step"] for report in stepped if not names.isdisjoint(report)), default=0)
+        for names in ({name}, scored)
+    ]
+    return bool(max(ends) + 1 < 2 * (min(ends) + 1))
 
 
 def _is_final(trial: TrialResult, name: str, monitor: str | None) -> bool:

@@ -86,6 +86,15 @@ def test_event_files_give_their_scalars_as_they_grow(writer):
     assert [row.numbers for row in reader.rows()] == expected
 
 
+def test_a_loss_by_iteration_is_not_shown_beside_the_epoch_of_its_number():
+    by_iteration = "".join(f"{step},{step},,\n" for step in range(20))
+    Path("given.csv").write_text(f"step,loss,acc,f1\n{by_iteration}0,,9,\n1,,5,\n0,,,3\n1,,,4\n")
+    results = sweep(Command("cp given.csv {dir}", metrics_file="{dir}/given.csv"), **MONITOR)
+    assert results.summary("f1", at="best")[0].mean == 3
+    with pytest.raises(ValueError, match="No trial reported 'loss' together"):
+        results.summary("loss", at="best")
+
+
 def test_each_attempt_and_each_split_may_have_event_files_of_its_own(writer):
     for attempt, epochs in ((1, {0: 9, 1: 8}), (2, {1: 5, 2: 6})):
         for split, offset in (("train", 90), ("validation", 0)):
