@@ -1,13 +1,12 @@
-"""Where a run came from: its command line, code, libraries and device."""
+"""The record of a run: its seed, command line, code, packages and device."""
 
 from __future__ import annotations
 
+import json
 import os
 import platform
 import shlex
-import subprocess
 import sys
-import sysconfig
 from collections.abc import Mapping
 from datetime import datetime
 from pathlib import Path
@@ -18,32 +17,84 @@ import numpy as np
 import torch
 
 import lightning_qdaq
+from lightning_qdaq.helpers.args import write_json
+from lightning_qdaq.redaction import redact_arguments, redact_text, redact_values
+from lightning_qdaq.system import origin
+from lightning_qdaq.system.files import replacing
 from lightning_qdaq.trial import current_trial
 
 _OPTIONAL_LIBRARIES = ("pytorch_lightning", "torchmetrics", "torchvision")
+_RUN, _ARGS, _DIFF = "run.json", "args.txt", "diff.patch"
 
 
-def describe_run(seed: int, device: torch.device, world_size: int) -> dict[str, Any]:
-    """Return the content of ``run.json``."""
-    trial = current_trial()
+class RunRecord:
+    """The files of one run in a log folder. A later run there has ``run-2.json``, and so on."""
+
+    def __init__(self, folder: Path, args: Mapping[str, Any] | None) -> None:
+        self.folder = folder
+        self._args = None if args is None else redact_values(args)
+        self._number = 1
+        while not self._claim():
+            self._number += 1
+
+    def write(self, seed: int, trainer: lightning.Trainer) -> list[str]:
+        """Write the files, and return a summary as lines for the log."""
+        run = _describe_run(seed, trainer)
+        if run["git"] and run["git"]["dirty"]:
+            run["diff"] = self._path(_DIFF).name
+            patch = redact_text(origin.uncommitted_diff(origin.code_folder()))
+            with replacing(self._path(_DIFF), private=True) as draft:
+                draft.write_bytes(patch.encode())
+        write_json(self._path(_RUN), run)
+        lines = _summarise(run)
+        if self._args is not None:
+            write_json(self._path(_ARGS), self._args)
+            lines.append(f"Arguments: {json.dumps(self._args, ensure_ascii=False)}")
+        return [*lines, f"Record: {self._path(_RUN)}"]
+
+    def _claim(self) -> bool:
+        """Take this number, unless another run has it or takes it at the same moment."""
+        if self._path(_DIFF).exists() or self._has_other_args():
+            return False
+        try:
+            self._path(_RUN).touch(exist_ok=False)
+        except FileExistsError:
+            return False
+        return True
+
+    def _has_other_args(self) -> bool:
+        """Whether a file of ``save_args`` is in the way."""
+        path = self._path(_ARGS)
+        if self._args is None or not path.exists():
+            return False
+        return path.read_bytes().split() != json.dumps(self._args, indent=2).encode().split()
+
+    def _path(self, name: str) -> Path:
+        path = self.folder / name
+        return path if self._number == 1 else path.with_stem(f"{path.stem}-{self._number}")
+
+
+def _describe_run(seed: int, trainer: lightning.Trainer) -> dict[str, Any]:
+    trial, git = current_trial(), origin.git_state(origin.code_folder())
     return {
         "started": datetime.now().astimezone().isoformat(timespec="seconds"),
         "seed": seed,
         "trial": None if trial is None else trial.id,
-        "command": _command(),
+        "command": redact_arguments(origin.command_line()),
         "cwd": os.getcwd(),
-        "git": _git_state(_code_folder()),
+        "git": git and {"commit": git.commit, "branch": git.branch, "dirty": git.is_dirty},
+        "diff": None,
         "host": platform.node(),
-        "device": _describe_device(device),
-        "world_size": world_size,
+        "device": _describe_device(trainer.strategy.root_device),
+        "world_size": trainer.world_size,
         "threads": torch.get_num_threads(),
         "deterministic": torch.are_deterministic_algorithms_enabled(),
         "versions": _versions(),
+        "packages": origin.installed_packages(),
     }
 
 
-def summarise(run: Mapping[str, Any]) -> list[str]:
-    """Return a description as lines for the log."""
+def _summarise(run: Mapping[str, Any]) -> list[str]:
     git = run["git"]
     edits = " with uncommitted changes" if git and git["dirty"] else ""
     return [
@@ -52,13 +103,6 @@ def summarise(run: Mapping[str, Any]) -> list[str]:
         f"Git commit: {git['commit'] if git else 'none'}{edits}",
         "Versions: " + ", ".join(f"{name} {number}" for name, number in run["versions"].items()),
     ]
-
-
-def _command() -> list[str]:
-    spec = getattr(sys.modules["__main__"], "__spec__", None)
-    if spec is not None and sys.argv[:1] == [spec.origin]:
-        return [sys.executable, "-m", spec.name.removesuffix(".__main__"), *sys.argv[1:]]
-    return [sys.executable, *sys.argv]
 
 
 def _versions() -> dict[str, str]:
@@ -75,29 +119,3 @@ def _describe_device(device: torch.device) -> str:
     if device.type == "cuda":
         return f"{device} - {torch.cuda.get_device_name(device)}"
     return str(device)
-
-
-def _code_folder() -> Path:
-    """Return the script's folder; for a notebook or an installed command, the working one."""
-    script = Path(getattr(sys.modules["__main__"], "__file__", None) or ".").resolve()
-    commands = Path(sysconfig.get_path("scripts")).resolve()
-    is_installed = "site-packages" in script.parts or script.parent == commands
-    return script.parent if script.is_file() and not is_installed else Path.cwd()
-
-
-def _git_state(folder: Path) -> dict[str, Any] | None:
-    # Without optional locks, so that trials which start together never block the user's own git.
-    command = ["git", "--no-optional-locks", "status", "--porcelain=v2", "--branch", "-uno"]
-    try:
-        output = subprocess.run(command, cwd=folder, capture_output=True, check=True, timeout=20)
-    except (OSError, subprocess.SubprocessError):
-        return None
-    lines = output.stdout.decode(errors="replace").split("\n")[:-1]
-    headers = dict(line[2:].split(" ", 1) for line in lines if line.startswith("# "))
-    if headers.get("branch.oid", "(initial)") == "(initial)":
-        return None
-    return {
-        "commit": headers["branch.oid"],
-        "branch": headers.get("branch.head"),
-        "dirty": len(lines) > len(headers),
-    }

@@ -15,7 +15,7 @@ from lightning.fabric.utilities.seed import pl_worker_init_function
 from lightning.pytorch.utilities.seed import isolate_rng
 from torch.utils.data import DataLoader
 
-from lightning_qdaq.callbacks import generators
+from lightning_qdaq.callbacks.resuming import generators
 
 
 def branch_generators(seed: int, rank: int, step: int) -> None:
@@ -43,19 +43,16 @@ def back_on(own: dict[str, Any], device: torch.device) -> Iterator[None]:
         generators.restore(joined, device, [])
 
 
-def branch_workers(loaders: Iterable[object], rank: int) -> bool:
-    """Do the same for workers that Lightning leaves alone; return whether there were any.
+def branch_workers(loader: object, rank: int) -> None:
+    """Do the same for workers that Lightning leaves alone.
 
     Lightning mixes the rank into a worker's seed only if the loader has no ``worker_init_fn``.
     """
-    changed = False
-    for loader in loaders:
-        if isinstance(loader, DataLoader) and loader.num_workers and loader.worker_init_fn:
-            function = getattr(loader.worker_init_fn, "func", None)
-            if getattr(function, "__name__", None) not in _RANK_AWARE:
-                loader.worker_init_fn = partial(_start_worker, rank, loader.worker_init_fn)
-                changed = True
-    return changed
+    if not (isinstance(loader, DataLoader) and loader.num_workers and loader.worker_init_fn):
+        return
+    function = getattr(loader.worker_init_fn, "func", None)
+    if getattr(function, "__name__", None) not in _RANK_AWARE:
+        loader.worker_init_fn = partial(_start_worker, rank, loader.worker_init_fn)
 
 
 def share_sampling(loaders: Iterable[object], seed: int, epoch: int) -> None:

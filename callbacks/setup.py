@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-import json
 import logging
 import os
 from argparse import Namespace
+from collections.abc import Callable
 from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
@@ -14,30 +14,32 @@ import torch
 from lightning import LightningModule, Trainer
 from lightning.pytorch.utilities import rank_zero_only, rank_zero_warn
 
-from lightning_qdaq.callbacks import provenance, rank_streams, seed_choice
-from lightning_qdaq.callbacks.random_state import RandomState
+from lightning_qdaq.callbacks import rank_streams, seed_choice
+from lightning_qdaq.callbacks.initial_weights import UnseededWeights
+from lightning_qdaq.callbacks.provenance import RunRecord
+from lightning_qdaq.callbacks.resuming.callback import ExactResume
 from lightning_qdaq.errors import ArgumentError
-from lightning_qdaq.helpers.args import plain_args, save_args, write_json
-from lightning_qdaq.helpers.logs import checked_level, log_exception, route_logs
-from lightning_qdaq.helpers.seeding import checked_seed, set_seed
+from lightning_qdaq.helpers.args import plain_args
+from lightning_qdaq.helpers.logs import checked_level, log_beside_user, log_exception, log_line
+from lightning_qdaq.helpers.seeding import checked_seed
 from lightning_qdaq.private import fit_loop
+from lightning_qdaq.private.cpython import calling_frames
+from lightning_qdaq.private.interposing import Interposer
 from lightning_qdaq.trial import current_trial
 
-_log = logging.getLogger("lightning_qdaq.setup")
-_LOG_OWNER = "trainer"
 
-
-class ExperimentSetup(RandomState):
+class ExperimentSetup(ExactResume):
     """Seeds a run, logs it, records where it came from, and makes it resume exactly.
 
-    It seeds when it is constructed, so construct it before the model.
+    It seeds when it is constructed, so construct it before the model and before any random split.
 
     Args:
         seed: ``None`` keeps the seed in force (a trial's, or ``PL_GLOBAL_SEED``) without
-            reseeding, or else draws one for all ranks.
+            reseeding, or else draws one for all ranks. One that differs from a seed which was
+            given to ``seed_everything`` is refused.
         log_file: Where the root logger goes, besides standard output; by default ``log.txt`` in
-            the Trainer's log folder. ``run.json`` and ``args.txt`` are written beside it.
-        level: The lowest level that is logged.
+            the Trainer's log folder. ``run.json`` and the rest of the record lie beside it.
+        level: The lowest level that is logged. A level that you have set on a logger stays.
         deterministic: Allow PyTorch only algorithms that give the same result every time.
         args: The run's arguments, to be recorded. In a sweep they default to the trial's
             parameters.
@@ -70,15 +72,20 @@ class ExperimentSetup(RandomState):
         self._log_file = None if log_file is None else Path(log_file).absolute()
         self._is_seed_given = seed is not None
         self._is_seed_drawn = False
-        self._older: seed_choice.ExistingParameters | None = None
+        self._unseeded: UnseededWeights | None = None
+        self._has_unseeded_model = False
+        self._line = _calling_line()
         self._own_stream: dict[str, Any] | None = None
         self._folder: Path | None = None
-        self._recorded: tuple[Path, int] | None = None
+        self._record: RunRecord | None = None
+        self._hooks = Interposer()
         given = None if seed is None else checked_seed(seed)
+        if given is not None:
+            seed_choice.refuse_another_seed(given)
 
         # Only the Trainer knows the other ranks' numbers for certain, so their lines wait for it.
         rank = getattr(rank_zero_only, "rank", 0) or int(os.environ.get("NODE_RANK") or 0)
-        route_logs(_LOG_OWNER, None if rank else self._log_file, self._level, rank)
+        log_beside_user(None if rank else self._log_file, self._level, rank)
         self.seed = self._apply_seed(given)
         if deterministic:
             os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
@@ -86,40 +93,57 @@ class ExperimentSetup(RandomState):
             torch.use_deterministic_algorithms(True)
 
     def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
+        super().setup(trainer, pl_module, stage)
         self._agree_on_seed(trainer)
         path = self._log_file or _log_folder(trainer) / "log.txt"
-        if rank := trainer.global_rank:
+        rank = trainer.global_rank
+        if rank:
             path = path.with_stem(f"{path.stem}.rank{rank}")
-        route_logs(_LOG_OWNER, path, self._level, rank)
-        self._folder = path.parent
-        self._record(trainer)
+        log_beside_user(path, self._level, rank)
+        if self._folder != path.parent:
+            self._folder, self._record = path.parent, None
+        self._has_unseeded_model = False
+        if stage == "fit":
+            # Before a strategy casts or shards the weights. A checkpoint may yet replace them.
+            self._has_unseeded_model = bool(self._unseeded and self._unseeded.are_in(pl_module))
+            self._branch_workers_in(trainer)
+        if self._record is None and not self._has_unseeded_model:
+            self._write_record(trainer)
+
+    def teardown(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
+        super().teardown(trainer, pl_module, stage)
+        self._hooks.undo()
+
+    def on_load_checkpoint(
+        self, trainer: Trainer, pl_module: LightningModule, checkpoint: dict[str, Any]
+    ) -> None:
+        super().on_load_checkpoint(trainer, pl_module, checkpoint)
+        if not fit_loop.is_finders(trainer.ckpt_path):
+            self._has_unseeded_model = False
+            if self._record is None:
+                self._write_record(trainer)
 
     def on_fit_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         self._own_stream = None
-        older, self._older = self._older, None
-        if older is not None and trainer.ckpt_path is None and older.cover(pl_module):
-            rank_zero_warn(
-                f"The model was built before ExperimentSetup set seed {self.seed}, too late for "
-                "its initial weights. Construct ExperimentSetup before the model, or use "
-                "seed_everything before both and give ExperimentSetup no seed."
-            )
 
     def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        super().on_train_start(trainer, pl_module)
+        if self._has_unseeded_model:
+            torch.default_generator.seed()  # Or running a notebook's cell again would pass.
+            raise ArgumentError(
+                f"The model was built before ExperimentSetup set seed {self.seed}, so that seed "
+                f"would not repeat the run. Move `setup = ExperimentSetup(...)` ({self._line}) "
+                "above the line that builds the model, and pass callbacks=[setup]."
+            )
+        self._unseeded = None
         if trainer.ckpt_path is not None:
             self._follow_checkpoint_seed(trainer)
         # Not earlier: `setup`, `configure_model` and `train_dataloader` need equal streams.
         if trainer.world_size > 1:
             rank_streams.branch_generators(self.seed, trainer.global_rank, trainer.global_step)
-            loaders = fit_loop.train_loaders(trainer)
-            if rank_streams.branch_workers(loaders, trainer.global_rank):
-                fit_loop.restart_train_loaders(trainer)
 
     def on_train_epoch_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         if trainer.world_size > 1:
-            loaders = fit_loop.train_loaders(trainer)
-            rank_streams.branch_workers(loaders, trainer.global_rank)  # They may be reloaded.
-            loaders += fit_loop.validation_loaders(trainer)
+            loaders = fit_loop.train_loaders(trainer) + fit_loop.validation_loaders(trainer)
             rank_streams.share_sampling(loaders, self.seed, trainer.current_epoch)
 
     def on_validation_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
@@ -128,7 +152,8 @@ class ExperimentSetup(RandomState):
             self.on_train_epoch_start(trainer, pl_module)
 
     def on_fit_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        super().on_fit_end(trainer, pl_module)
+        if trainer.ckpt_path is not None:  # With no step left, training has not started.
+            self._follow_checkpoint_seed(trainer)
         # The script may go on to split its data again, for the next fold.
         if trainer.world_size > 1:
             self._own_stream = rank_streams.join_generators(trainer)
@@ -144,6 +169,7 @@ class ExperimentSetup(RandomState):
         self, trainer: Trainer, pl_module: LightningModule, exception: BaseException
     ) -> None:
         super().on_exception(trainer, pl_module, exception)
+        self._hooks.undo()
         log_exception(exception)  # A sweep or a notebook catches it before sys.excepthook can.
 
     def _apply_seed(self, given: int | None) -> int:
@@ -153,21 +179,32 @@ class ExperimentSetup(RandomState):
         elif given is None and seed_choice.has_been_applied(seed):
             os.environ["PL_SEED_WORKERS"] = "1"
             return seed
-        set_seed(seed)
-        self._older = seed_choice.ExistingParameters()
+        self._unseeded = UnseededWeights()
+        seed_choice.apply_seed(seed)
         return seed
 
     def _agree_on_seed(self, trainer: Trainer) -> None:
         seed = trainer.strategy.broadcast(self.seed)
         if seed != self.seed and self._is_seed_drawn:
-            _log.warning(
-                "This rank drew seed %d before it could reach rank 0, and takes %d from here on. "
-                "Data that was split before now may differ between ranks: pass a seed.",
-                self.seed,
-                seed,
+            log_line(
+                logging.WARNING,
+                f"This rank drew seed {self.seed} before it could reach rank 0, and takes {seed} "
+                "from here on. Data that was split before now may differ between ranks: "
+                "pass a seed.",
             )
             self.seed = seed
-            set_seed(seed)
+            seed_choice.apply_seed(seed)
+
+    def _branch_workers_in(self, trainer: Trainer) -> None:
+        def process(original: Callable[[object], object], loader: object) -> object:
+            if trainer.training:
+                rank_streams.branch_workers(loader, trainer.global_rank)
+            return original(loader)
+
+        self._hooks.undo()
+        self._hooks = Interposer()
+        if trainer.world_size > 1:
+            self._hooks.around(trainer.strategy, "process_dataloader", process)
 
     def _follow_checkpoint_seed(self, trainer: Trainer) -> None:
         seed = seed_choice.seed_in_force()
@@ -179,21 +216,25 @@ class ExperimentSetup(RandomState):
                 f"seed {self.seed}. To start afresh from these weights, use load_from_checkpoint."
             )
         self.seed = seed
-        self._record(trainer)
+        seed_choice.claim_seed_in_force()
+        self._write_record(trainer)
 
-    def _record(self, trainer: Trainer) -> None:
-        assert self._folder is not None
-        if not trainer.is_global_zero or self._recorded == (self._folder, self.seed):
+    def _write_record(self, trainer: Trainer) -> None:
+        if not trainer.is_global_zero or self._folder is None:
             return
-        self._recorded = (self._folder, self.seed)
-        run = provenance.describe_run(self.seed, trainer.strategy.root_device, trainer.world_size)
-        write_json(self._folder / "run.json", run)
-        lines = provenance.summarise(run)
-        if self._args is not None:
-            save_args(self._args, self._folder)
-            lines.append(f"Arguments: {json.dumps(self._args, ensure_ascii=False)}")
-        for line in lines:
-            _log.info("%s", line)
+        if self._record is None:
+            self._record = RunRecord(self._folder, self._args)
+        for line in self._record.write(self.seed, trainer):
+            log_line(logging.INFO, line)
+
+
+def _calling_line() -> str:
+    """Return the place in the user's code at which the callback is being constructed."""
+    for frame in calling_frames():
+        path = frame.f_code.co_filename
+        if path != __file__ and "site-packages" not in path:
+            return f"{path}, line {frame.f_lineno}"
+    return "in the config"
 
 
 def _log_folder(trainer: Trainer) -> Path:

@@ -8,6 +8,7 @@ import sys
 import threading
 import warnings
 from collections import deque
+from collections.abc import Iterator
 from pathlib import Path
 from typing import IO, Any
 
@@ -22,6 +23,7 @@ _SELF_PRINTING = (
     "pytorch_lightning",
     "torchmetrics",
 )
+_OWN_LOGGER = "lightning_qdaq.setup"
 _HELD_LINES = 10_000
 _IS_LOGGED = "_lightning_qdaq_is_logged"
 
@@ -39,7 +41,17 @@ def setup_logging(
         >>> os.path.exists("run/log.txt")
         True
     """
-    route_logs("script", Path(log_file_path), checked_level(level))
+    level = checked_level(level)
+    root, file = logging.getLogger(), _file_of("script")
+    file.move_to(Path(log_file_path))
+    for handler in list(root.handlers):
+        is_twin = isinstance(handler, logging.FileHandler) and file.writes_to(handler.stream)
+        if is_twin or _prints(handler):
+            root.removeHandler(handler)
+    root.setLevel(level)
+    _AS_BEFORE.level = None
+    _add_handlers(file, level, rank=0)
+    _adopt_library_loggers()
 
 
 def checked_level(level: object) -> int:
@@ -51,21 +63,47 @@ def checked_level(level: object) -> int:
     return number
 
 
-def route_logs(owner: str, path: Path | None, level: int, rank: int = 0) -> None:
-    """Point ``owner``'s log at ``path``. While that is ``None``, lines are held for the next."""
-    root = logging.getLogger()
-    file = next((each for each in _files() if each.owner == owner), None) or _File(owner)
+def log_beside_user(path: Path | None, level: int, rank: int) -> None:
+    """Keep a Trainer's log in ``path``. While that is ``None``, lines are held for the next.
+
+    The user's handlers stay, and get the lines that they would have got. The root logger's level
+    is lowered only if it is Python's default.
+    """
+    root, file = logging.getLogger(), _file_of("trainer")
     file.move_to(path)
-    for handler in list(root.handlers):
-        is_twin = isinstance(handler, logging.FileHandler) and file.writes_to(handler.stream)
-        if is_twin or _prints(handler):
-            root.removeHandler(handler)
+    if root.level in (logging.WARNING, _AS_BEFORE.level):
+        root.setLevel(min(level, logging.WARNING))
+        _AS_BEFORE.level = root.level
+        for handler in root.handlers:
+            if not isinstance(handler, _Console | _File):
+                handler.addFilter(_AS_BEFORE)
+    _add_handlers(file, level, rank)
+    for logger in map(logging.getLogger, _SELF_PRINTING):
+        if not logger.propagate:
+            logger.handlers = [h for h in logger.handlers if not isinstance(h, _File)]
+            logger.addHandler(file)
+
+
+def log_line(level: int, message: str) -> None:
+    """Put a line of our own in our logs, whatever the root logger's level and other handlers."""
+    record = logging.LogRecord(_OWN_LOGGER, level, "", 0, message, None, None)
+    for handler in logging.getLogger().handlers:
+        if isinstance(handler, _Console | _File) and level >= handler.level:
+            handler.handle(record)
+
+
+def _file_of(owner: str) -> _File:
+    return next((each for each in _files() if each.owner == owner), None) or _File(owner)
+
+
+def _add_handlers(file: _File, level: int, rank: int) -> None:
+    root = logging.getLogger()
+    root.handlers = [each for each in root.handlers if not isinstance(each, _Console)]
     console = _Console()
     # Every rank runs the same script, so the others' routine lines would repeat rank 0's.
     is_quiet = rank > 0 and not file.writes_to(sys.stdout)
     console.threshold = max(level, logging.WARNING) if is_quiet else level
     file.setLevel(level)
-    root.setLevel(level)
     origin = f"[rank {rank}] " if rank else ""
     formatter = logging.Formatter(
         f"%(asctime)s {origin}%(levelname)s %(message)s", datefmt="%Y-%m-%d %H:%M:%S"
@@ -73,7 +111,6 @@ def route_logs(owner: str, path: Path | None, level: int, rank: int = 0) -> None
     for handler in (console, file):
         handler.setFormatter(formatter)
         root.addHandler(handler)
-    _adopt_library_loggers()
     _watch_standard_error()
 
 
@@ -82,6 +119,21 @@ def log_exception(error: BaseException | None) -> None:
     if isinstance(error, Exception) and not vars(error).get(_IS_LOGGED):
         vars(error)[_IS_LOGGED] = True
         _copy_to_files(logging.ERROR, "An exception was raised", error)
+
+
+class _AsBefore(logging.Filter):
+    """Keeps from a user's handler the lines that exist only since we lowered the root's level."""
+
+    level: int | None = None
+
+    def filter(self, record: logging.LogRecord) -> bool:
+        root = logging.getLogger()
+        if root.level != self.level or record.levelno >= logging.WARNING:
+            return True
+        return any(logger.level for logger in _loggers_of(record) if logger is not root)
+
+
+_AS_BEFORE = _AsBefore()
 
 
 class _Console(logging.StreamHandler):  # type: ignore[type-arg]  # Not generic in Python 3.10.
@@ -97,12 +149,10 @@ class _Console(logging.StreamHandler):  # type: ignore[type-arg]  # Not generic 
         return sys.stdout
 
     def filter(self, record: logging.LogRecord) -> bool:
-        logger = logging.getLogger(record.name)
-        while logger.parent is not None:
-            if any(_prints(each) and record.levelno >= each.level for each in logger.handlers):
+        if any(map(_prints, _users_streams(record))):
+            if any(file.owner == "script" for file in _files()):
                 _adopt_library_loggers()  # One of them may have been imported since.
-                return False
-            logger = logger.parent
+            return False
         return record.levelno >= self.threshold and sys.stdout is not None
 
 
@@ -114,6 +164,7 @@ class _File(logging.Handler):
         self.owner = owner
         self._path: Path | None = None
         self._identity: tuple[int, int] | None = None
+        self._latest: logging.LogRecord | None = None
         self._held: deque[str] = deque(maxlen=_HELD_LINES)
 
     def move_to(self, path: Path | None) -> None:
@@ -136,7 +187,9 @@ class _File(logging.Handler):
         return self._identity is not None and self._identity == _identity(stream)
 
     def emit(self, record: logging.LogRecord) -> None:
-        if not self._is_redundant():
+        is_new = record is not self._latest  # It may be on a library's logger and on the root.
+        self._latest = record
+        if is_new and not self._is_redundant() and not self._is_written_by_user(record):
             self.write(record)
 
     def write(self, record: logging.LogRecord) -> None:
@@ -154,6 +207,9 @@ class _File(logging.Handler):
         """Whether another owner's log is this same file."""
         twins = [each for each in _files() if each._identity == self._identity]
         return self._identity is not None and any(each.owner < self.owner for each in twins)
+
+    def _is_written_by_user(self, record: logging.LogRecord) -> bool:
+        return any(self.writes_to(each.stream) for each in _users_streams(record))
 
     def _is_redundant(self) -> bool:
         return self.writes_to(sys.stdout) or self.is_second()
@@ -185,6 +241,29 @@ def _adopt_library_loggers() -> None:
         # By type, since the stream that one took at import may have been replaced since.
         logger.handlers = [h for h in logger.handlers if type(h) is not logging.StreamHandler]
         logger.propagate = True
+
+
+def _loggers_of(record: logging.LogRecord) -> Iterator[logging.Logger]:
+    """Yield the record's logger and its ancestors."""
+    logger: logging.Logger | None = logging.getLogger(record.name)
+    while logger is not None:
+        yield logger
+        logger = logger.parent
+
+
+def _users_streams(record: logging.LogRecord) -> Iterator[logging.StreamHandler[Any]]:
+    """Yield the handlers other than ours that write this record to a stream."""
+    if record.name == _OWN_LOGGER:
+        return
+    for logger in _loggers_of(record):
+        for handler in logger.handlers:
+            if not isinstance(handler, logging.StreamHandler) or isinstance(handler, _Console):
+                continue
+            is_held_back = _AS_BEFORE in handler.filters and not _AS_BEFORE.filter(record)
+            if record.levelno >= handler.level and not is_held_back:
+                yield handler
+        if not logger.propagate:
+            return
 
 
 def _copy_to_files(level: int, message: str, error: BaseException | None = None) -> None:

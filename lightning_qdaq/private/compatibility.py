@@ -28,13 +28,14 @@ _PARTS: dict[Feature, dict[str, str]] = {
         ),
         "fit_loop.epoch_loop": (
             "on_run_start advance on_advance_end done on_iteration_done _results "
+            "_num_ready_batches_reached val_loop._results "
             "batch_progress.current.completed val_loop._has_run val_loop._combined_loader"
         ),
-        "_logger_connector": "on_epoch_end",
+        "_logger_connector": "on_epoch_end _callback_metrics",
         "_checkpoint_connector": "_restore_modules_and_callbacks",
     },
     Feature.RESUMING_WITHIN_EPOCH: {
-        "fit_loop": "_load_combined_loader_states _combined_loader_states_to_load",
+        "fit_loop": "_load_combined_loader_states",
         "fit_loop.epoch_loop": (
             "reset _restarting _batches_that_stepped _should_accumulate update_lr_schedulers"
         ),

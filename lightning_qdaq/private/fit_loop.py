@@ -3,11 +3,9 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 
 from lightning import Trainer
-
-_ACTION = "_before_first_epoch"
 
 
 def train_loaders(trainer: Trainer) -> list[object]:
@@ -21,12 +19,23 @@ def validation_loaders(trainer: Trainer) -> list[object]:
     return [] if combined is None else list(combined.flattened)
 
 
-def restart_train_loaders(trainer: Trainer) -> None:
-    """Replace the first epoch's iterator and workers, which exist before ``on_train_start``."""
-    fetcher = trainer.fit_loop._data_fetcher
-    if fetcher is not None and not trainer.fit_loop.restarting:  # Or a loader would lose its place.
-        fetcher.teardown()
-        iter(fetcher)
+def statefulness(trainer: Trainer) -> list[bool]:
+    """Return for each training loader whether Lightning keeps its state in checkpoints."""
+    loaders = train_loaders(trainer)
+    return [hasattr(each, "state_dict") and hasattr(each, "load_state_dict") for each in loaders]
+
+
+def set_up_validation_data(trainer: Trainer) -> None:
+    """Make the validation loaders, as the sanity check does."""
+    if trainer.enable_validation:
+        stage, trainer.sanity_checking = trainer.state.stage, True
+        trainer.fit_loop.epoch_loop.val_loop.setup_data()
+        trainer.state.stage = stage
+
+
+def has_had_all_epochs(trainer: Trainer) -> bool:
+    done = trainer.fit_loop.epoch_progress.current.processed  # type: ignore[attr-defined]
+    return trainer.max_epochs not in (None, -1) and done >= trainer.max_epochs
 
 
 def has_trained(trainer: Trainer) -> bool:
@@ -34,36 +43,9 @@ def has_trained(trainer: Trainer) -> bool:
 
 
 def is_between_epochs(trainer: Trainer) -> bool:
-    """Whether an epoch has run all its batches and validation, and the next has not begun."""
+    """Whether an epoch has had its last batch and validation, and the next has not begun."""
     epochs = trainer.fit_loop.epoch_progress.current
-    return trainer.is_last_batch and epochs.ready == epochs.processed  # type: ignore[attr-defined]
-
-
-def before_first_epoch(trainer: Trainer, action: Callable[[], None]) -> None:
-    """Call ``action`` once, after every ``on_train_start`` hook and before the epoch's hooks.
-
-    A callback's own hooks will not do: the module's and other callbacks' run on both sides of them.
-    """
-    loop = trainer.fit_loop
-
-    def on_advance_start() -> None:
-        act_without_epoch(trainer)
-        loop.on_advance_start()
-
-    vars(loop).update({"on_advance_start": on_advance_start, _ACTION: action})
-
-
-def act_without_epoch(trainer: Trainer) -> None:
-    """Call the action that waits for the first epoch now, if there is one."""
-    action = vars(trainer.fit_loop).get(_ACTION)
-    cancel_before_first_epoch(trainer)
-    if action:
-        action()
-
-
-def cancel_before_first_epoch(trainer: Trainer) -> None:
-    for name in ("on_advance_start", _ACTION):
-        vars(trainer.fit_loop).pop(name, None)
+    return bool(epochs.ready == epochs.processed)  # type: ignore[attr-defined]
 
 
 def is_finders(checkpoint_path: object) -> bool:
@@ -79,7 +61,7 @@ def start_next_epoch_as_usual(trainer: Trainer) -> None:
     """
     loop = trainer.fit_loop
     for epochs in (loop.epoch_progress.total, loop.epoch_progress.current):
-        epochs.completed = epochs.processed  # type: ignore[attr-defined]
+        epochs.ready = epochs.started = epochs.completed = epochs.processed  # type: ignore[attr-defined]
     loop.epoch_loop.restarting = False
     loop.epoch_loop.val_loop.on_iteration_done()
     loop.epoch_loop.on_iteration_done()
@@ -119,7 +101,9 @@ def due_plateau_steps(trainer: Trainer) -> dict[int, float]:
     Lightning steps them after it writes the epoch's checkpoint, and never makes up for it.
     """
     epochs = trainer.fit_loop.epoch_progress.total
-    is_ending = is_between_epochs(trainer) or (trainer.is_last_batch and trainer.validating)
+    is_ending = (
+        is_between_epochs(trainer) and trainer.fit_loop.epoch_loop._num_ready_batches_reached()
+    )
     is_automatic = trainer.lightning_module.automatic_optimization
     is_open = epochs.completed < epochs.ready
     if not (is_ending and is_automatic and is_open) or skips_plateau_step(trainer):

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import copy
+from collections.abc import Iterable
+from enum import Enum, auto
 from typing import Any
 
 import torch
@@ -10,18 +12,36 @@ from lightning_utilities.core.apply_func import apply_to_collection
 from torchmetrics import Metric
 
 
-def metric_states(trainer: Any, *, epoch_is_over: bool) -> dict[str, Any]:
-    """Those of the module's torchmetrics. ``None`` for one that Lightning is about to reset."""
-    logged = {id(item.value) for item in _results(trainer).values()} if epoch_is_over else set()
+class Loop(Enum):
+    TRAINING = auto()
+    VALIDATION = auto()
+
+
+def metric_states(trainer: Any, ended: Iterable[Loop] = ()) -> dict[str, Any]:
+    """Return copies of the states of the module's torchmetrics.
+
+    That of a metric which an ``ended`` loop has logged is ``None``: Lightning resets it next.
+    """
+    logged = {id(item.value) for loop in ended for item in _results(trainer, loop).values()}
     states: dict[str, Any] = {}
     for name, metric in trainer.lightning_module.named_modules():
         if isinstance(metric, Metric):
-            twin = copy.copy(metric)
-            vars(twin).update(_persistent=dict(metric._persistent), _modules={})
-            twin.persistent(True)
-            state = (dict(twin.state_dict()), metric._update_count)
-            states[name] = None if id(metric) in logged else state
+            states[name] = None if id(metric) in logged else (_state(metric), metric._update_count)
     return states
+
+
+def _state(metric: Metric) -> dict[str, Any]:
+    if type(metric)._save_to_state_dict is Metric._save_to_state_dict:
+        # Updates add to a tensor in place, but only append to a list.
+        values = {name: getattr(metric, name) for name in metric._defaults}
+        return {
+            name: value.detach().clone() if isinstance(value, torch.Tensor) else copy.copy(value)
+            for name, value in values.items()
+        }
+    twin = copy.copy(metric)  # It saves itself, as MeanAccumulator does.
+    vars(twin).update(_persistent=dict(metric._persistent), _modules={}, _reduced=None)
+    twin.persistent(True)
+    return dict(twin.state_dict())
 
 
 def restore_metrics(trainer: Any, states: dict[str, Any]) -> None:
@@ -37,8 +57,23 @@ def restore_metrics(trainer: Any, states: dict[str, Any]) -> None:
                 metric._update_count = count
 
 
+def callback_metrics(trainer: Any) -> dict[str, torch.Tensor]:
+    """Return the Trainer's. After an exception none is computed, which might wait for a rank."""
+    metrics = trainer._logger_connector._callback_metrics
+    if not trainer.interrupted:
+        metrics = trainer.callback_metrics
+    return {name: each.detach() for name, each in metrics.items() if type(each) is torch.Tensor}
+
+
+def restore_callback_metrics(trainer: Any, saved: dict[str, torch.Tensor]) -> None:
+    """Schedulers, savers and the code after ``fit`` may read what is not logged again."""
+    metrics = trainer.callback_metrics
+    for name, tensor in saved.items():
+        metrics[name] = tensor.to(trainer.strategy.root_device)
+
+
 def epoch_sums(trainer: Any) -> list[dict[str, Any]]:
-    """What ``self.log(..., on_epoch=True)`` has gathered in this training epoch."""
+    """Return what ``self.log(..., on_epoch=True)`` has gathered in this training epoch."""
     sums = []
     for item in _results(trainer).values():
         meta = item.meta
@@ -70,11 +105,16 @@ def restore_epoch_sums(trainer: Any, sums: list[dict[str, Any]]) -> None:
     module._current_fx_name = hook
 
 
-def _results(trainer: Any) -> Any:
-    return trainer.fit_loop.epoch_loop._results
+def _results(trainer: Any, loop: Loop = Loop.TRAINING) -> Any:
+    epoch = trainer.fit_loop.epoch_loop
+    return epoch._results if loop is Loop.TRAINING else epoch.val_loop._results
 
 
-def is_saved(module: torch.nn.Module, buffer: str) -> bool:
-    """Whether a checkpoint holds the buffer of that dotted name."""
-    owner, _, name = buffer.rpartition(".")
-    return name not in module.get_submodule(owner)._non_persistent_buffers_set
+def saved_buffers(module: torch.nn.Module) -> dict[str, torch.Tensor]:
+    """Return the buffers that a checkpoint holds."""
+    saved = {}
+    for path, buffer in module.named_buffers():
+        owner, _, name = path.rpartition(".")
+        if name not in module.get_submodule(owner)._non_persistent_buffers_set:
+            saved[path] = buffer
+    return saved

@@ -27,3 +27,8 @@ def has_context(gpu: int) -> bool:
 
 def default_store() -> Any:
     return _torch().distributed.distributed_c10d._get_default_store()
+
+
+def times_changed(tensor: Any) -> int:
+    """Return how often the tensor has been changed in place."""
+    return 0 if tensor.is_inference() else int(tensor._version)

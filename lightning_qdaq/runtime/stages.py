@@ -5,6 +5,10 @@ from __future__ import annotations
 import zipfile
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from lightning_qdaq.callbacks.resuming.state import FitDigests
 
 
 @dataclass
@@ -15,7 +19,7 @@ class Stage:
         checkpoint: The last one of an earlier attempt.
         is_spent: Whether a fit has resumed from it, or has replaced it.
         fits: The number of the latest fit, counting those that the program has skipped.
-        looks: For each fit by its number, digests of its model and of its data.
+        fit_digests: For each fit by its number, digests of its model and of its data.
         is_unsure: Whether ``checkpoint`` may have gone to another fit than its own.
         runs: How many loggers of experiment trackers it has had.
     """
@@ -25,7 +29,7 @@ class Stage:
     checkpoint: Path | None
     is_spent: bool = False
     fits: int = 0
-    looks: dict[int, list[str]] = field(default_factory=dict)
+    fit_digests: dict[int, FitDigests] = field(default_factory=dict)
     is_unsure: bool = False
     runs: int = 0
 

@@ -1,21 +1,22 @@
 """ExperimentSetup's seeding and resuming."""
 
 import copy
+import gc
 import os
 import pickle
 import socket
 import sys
-import warnings
 from pathlib import Path
 
 import lightning
 import pytest
 import torch
 from lightning.pytorch.callbacks import LambdaCallback, ModelCheckpoint
-from torch.utils.data import DataLoader, Dataset, SubsetRandomSampler, random_split
+from torch.utils.data import DataLoader, Dataset, Subset, SubsetRandomSampler, random_split
 
 from lightning_qdaq import ArgumentError, ExperimentSetup
-from lightning_qdaq.callbacks.random_state import RandomState
+from lightning_qdaq.callbacks import seed_choice
+from lightning_qdaq.callbacks.resuming.callback import ExactResume
 from tests.callbacks.noisy import loader, noise, noisy_model, quiet_trainer, weights
 from tests.helpers.logging_state import restored_logging  # noqa: F401
 from tests.processes import Call, in_process, on_ranks
@@ -29,6 +30,8 @@ TOO_LATE = "built before ExperimentSetup"
 def _no_seed_in_force(monkeypatch):
     monkeypatch.delenv("PL_GLOBAL_SEED", raising=False)
     monkeypatch.delenv("PL_SEED_WORKERS", raising=False)
+    monkeypatch.setattr(seed_choice, "_own_seed", None)
+    torch.seed()  # As in a new process.
 
 
 def fit(seed, folder="first", ckpt_path=None, *, train=loader, before=(), after=(), **options):
@@ -41,11 +44,12 @@ def fit(seed, folder="first", ckpt_path=None, *, train=loader, before=(), after=
 
 
 def short_fit(setup, model, package="lightning.pytorch", **options):
-    with warnings.catch_warnings(record=True) as caught:
-        warnings.simplefilter("always")
-        trainer = quiet_trainer(package, max_steps=1, callbacks=[setup], **options)
-        trainer.fit(model, loader())
-    return " ".join(str(each.message) for each in caught)
+    """Return the text of the refusal, if there is one."""
+    try:
+        quiet_trainer(package, max_steps=1, callbacks=[setup], **options).fit(model, loader())
+    except ArgumentError as error:
+        return str(error)
+    return ""
 
 
 @pytest.mark.parametrize("workers", [0, 2])
@@ -123,19 +127,108 @@ def test_deterministic_outlasts_the_trainers_defaults():
 
 @pytest.mark.parametrize("package", ["lightning.pytorch", "pytorch_lightning"])
 @pytest.mark.parametrize("seed", [0, None])
-def test_it_warns_about_a_model_that_was_built_first(package, seed):
+def test_it_refuses_a_model_that_was_built_first_and_names_the_line(package, seed):
     model = noisy_model(package)
-    setup = ExperimentSetup(seed)
+    setup, line = ExperimentSetup(seed), sys._getframe().f_lineno
     random_split(range(4), [2, 2])
-    assert TOO_LATE in short_fit(setup, model, package)
+    refusal = short_fit(setup, model, package)
+    assert TOO_LATE in refusal
+    assert f"{__file__}, line {line}" in refusal
+    assert not Path("run.json").exists()
 
 
-def test_it_does_not_warn_about_a_new_head_on_an_older_backbone():
+def initialised(model):
+    for layer in (model.net[0], model.net[2]):
+        torch.nn.init.normal_(layer.weight)
+        torch.nn.init.zeros_(layer.bias)
+
+
+def loaded(model):
+    model.load_state_dict(noisy_model().state_dict())
+
+
+def read_whole(model):
+    torch.save(noisy_model().net, "net.pt")
+    model.net = torch.load("net.pt", weights_only=False)
+
+
+def constant(model):
+    for each in model.parameters():
+        each.data.fill_(0.1)
+
+
+@pytest.mark.parametrize(
+    ("change", "is_refused"),
+    [
+        (initialised, True),
+        (lambda model: model.net[0].load_state_dict(noisy_model().net[0].state_dict()), True),
+        (loaded, False),
+        (read_whole, False),
+        (constant, False),
+    ],
+    ids=["initialised", "new head", "loaded", "read whole", "constant"],
+)
+def test_an_older_model_is_refused_only_if_it_has_random_weights(change, is_refused):
+    model = noisy_model()
+    change(model)
+    gc.collect()
+    spawned = pickle.loads(pickle.dumps(ExperimentSetup(0)))
+    assert (TOO_LATE in short_fit(spawned, copy.deepcopy(model))) == is_refused
+
+
+def test_a_new_head_on_a_loaded_backbone_is_fine():
     backbone = torch.nn.Linear(4, 8)
+    backbone.load_state_dict(torch.nn.Linear(4, 8).state_dict())
     setup = ExperimentSetup(0)
     model = noisy_model()
     model.net[0] = backbone
-    assert TOO_LATE not in short_fit(setup, model)
+    assert not short_fit(setup, model)
+
+
+def test_an_older_model_is_fine_if_it_was_built_under_a_seed_or_is_resumed():
+    torch.manual_seed(5)
+    model = noisy_model()
+    assert not short_fit(ExperimentSetup(0), model)
+    torch.seed()
+    model = noisy_model()
+    trainer = quiet_trainer(max_steps=2, callbacks=[ExperimentSetup(0)])
+    trainer.fit(model, loader(), ckpt_path="checkpoints/epoch=0-step=1.ckpt")
+    assert trainer.global_step == 2
+
+
+def test_two_explicit_seeds_that_differ_are_refused(enter_trial):
+    assert [ExperimentSetup(seed).seed for seed in (1, 2)] == [1, 2]
+    lightning.seed_everything(7)
+    with pytest.raises(ArgumentError, match=r"seed 1, but seed_everything .* has seed 7"):
+        ExperimentSetup(1)
+    enter_trial(seed=7)
+    assert ExperimentSetup(107).seed == 107
+
+
+@pytest.mark.parametrize("way", ["Subset", "tensors", "attribute", "sampler"])
+def test_a_resume_on_another_split_is_refused_and_names_the_seed(way):
+    class Rows(Dataset):
+        def __init__(self, rows):
+            self.rows = rows
+
+        def __len__(self):
+            return len(self.rows)
+
+        def __getitem__(self, index):
+            return self.rows[index]
+
+    def split():
+        table, chosen = torch.arange(80.0).reshape(20, 4) / 80, torch.randperm(20)[:16].tolist()
+        if way == "sampler":
+            return DataLoader(table, 4, sampler=SubsetRandomSampler(chosen))
+        parts = {"Subset": Subset(table, chosen), "tensors": table[chosen]}
+        return DataLoader(parts.get(way, Rows(table[chosen])), 4)
+
+    seed, unbroken = fit(None, train=split)
+    del os.environ["PL_GLOBAL_SEED"]
+    with pytest.raises(ArgumentError, match=rf"ExperimentSetup\(seed={seed}\)"):
+        fit(None, "second", "first/epoch=0.ckpt", train=split)
+    assert fit(seed, "second", "first/epoch=0.ckpt", train=split) == (seed, unbroken)
 
 
 def test_it_does_not_warn_when_it_did_not_seed():
@@ -167,8 +260,8 @@ def test_a_resumed_run_says_that_it_ignores_another_seed():
 @pytest.mark.parametrize("place", ["before", "after"])
 def test_a_sweeps_random_state_beside_it_changes_nothing(place):
     alone = fit(1)
-    assert fit(1, "both", **{place: [RandomState()]}) == alone
-    assert fit(1, "second", "first/epoch=0.ckpt", **{place: [RandomState()]}) == alone
+    assert fit(1, "both", **{place: [ExactResume()]}) == alone
+    assert fit(1, "second", "first/epoch=0.ckpt", **{place: [ExactResume()]}) == alone
     assert fit(1, "third", "both/epoch=0.ckpt") == alone
 
 
@@ -244,7 +337,7 @@ def test_ranks_draw_one_seed_repeat_with_it_and_get_no_false_warning(tmp_path):
 
 def test_ranks_draw_alike_after_fit_and_a_checkpoint_saved_then_still_resumes(tmp_path):
     def run(rank):
-        trainer = quiet_trainer(max_epochs=1, callbacks=[RandomState(), ExperimentSetup(0)], **DDP)
+        trainer = quiet_trainer(max_epochs=1, callbacks=[ExactResume(), ExperimentSetup(0)], **DDP)
         trainer.fit(noisy_model(), loader(), loader(shuffle=False))
         trainer.save_checkpoint("saved.ckpt")
         return noise(), fit(0, **DDP), fit(0, "second", "saved.ckpt", **DDP)
@@ -310,13 +403,15 @@ def test_a_lightning_cli_config_seeds_the_model(package):
         cli_class = __import__(f"{package}.cli", fromlist=["cli"]).LightningCLI
         model_class = type(noisy_model(package))
         model_class.train_dataloader = lambda self: loader()
-        with warnings.catch_warnings():
-            warnings.filterwarnings("error", f".*{TOO_LATE}")
-            cli = cli_class(model_class, args=["fit", "--config", "config.yaml"])
+        cli = cli_class(model_class, args=["fit", "--config", "config.yaml"])
+        assert cli.config.fit.seed_everything == cli.trainer.callbacks[0].seed
         return cli.trainer.callbacks[0].seed, weights(cli.model)
 
     def runs():
-        given = [run(f"seed_everything: {n}" + CONFIG % "seed: 5") for n in (1, 2)]
+        given = [run(line + CONFIG % "seed: 5") for line in ("", "seed_everything: 5")]
+        for other in (0, 7):
+            with pytest.raises(ValueError, match=f"seed_everything has seed {other}"):
+                run(f"seed_everything: {other}" + CONFIG % "seed: 5")
         return given, run("seed_everything: 9" + CONFIG % "seed: null")
 
     (first, again), kept = in_process(runs)

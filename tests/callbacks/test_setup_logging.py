@@ -130,6 +130,7 @@ def test_the_record_holds_the_arguments_command_versions_and_device(monkeypatch)
     run = json.loads(read("run.json"))
     assert (run["seed"], run["device"], run["command"][1:]) == (4, "cpu", sys.argv)
     assert run["versions"]["torch"] == torch.__version__
+    assert torch.__version__.startswith(run["packages"]["torch"])
     assert load_args(".") == Namespace(lr=0.1, data="images")
     assert read("log.txt").count("train.py --name 'two words'") == 1
 
@@ -142,7 +143,8 @@ def test_the_record_holds_the_commit_and_whether_the_code_was_edited(monkeypatch
 
     def recorded():
         fit(ExperimentSetup(0))
-        return json.loads(read("run.json"))["git"]
+        newest = Path(read("log.txt").rpartition("Record: ")[2].splitlines()[0])
+        return json.loads(read(newest))["git"]
 
     script = tmp_path / "code" / "train.py"
     script.parent.mkdir()
@@ -161,13 +163,40 @@ def test_the_record_holds_the_commit_and_whether_the_code_was_edited(monkeypatch
     }
     script.write_text("edited = True")
     assert recorded()["dirty"]
+    assert "+edited = True" in read(json.loads(read("run-4.json"))["diff"])
     os.environ["PATH"] = ""
     assert recorded() is None
 
 
+def test_a_second_run_in_one_folder_leaves_the_first_ones_record():
+    for seed in (1, 2):
+        fit(ExperimentSetup(seed, args={"lr": seed, "api_key": "abc123"}))
+    assert [json.loads(read(name))["seed"] for name in ("run.json", "run-2.json")] == [1, 2]
+    assert [load_args(".", name).lr for name in ("args.txt", "args-2.txt")] == [1, 2]
+    assert "abc123" not in read("args.txt") + read("log.txt")
+
+
+@pytest.mark.parametrize("level", [logging.DEBUG, logging.WARNING, logging.ERROR])
+def test_the_users_own_handlers_get_what_they_would_have_got(level, capsys):
+    root, own = logging.getLogger(), logging.StreamHandler(sys.stderr)
+    root.addHandler(own)
+    root.setLevel(level)
+    library = list(logging.getLogger("lightning.pytorch").handlers)
+    levels = (logging.DEBUG, logging.INFO, logging.WARNING, logging.ERROR)
+    fit(ExperimentSetup(0), *(saying(f"at {each}", each) for each in levels))
+    printed = capsys.readouterr()
+    assert own in root.handlers
+    assert set(library) <= set(logging.getLogger("lightning.pytorch").handlers)
+    assert level in (root.level, logging.WARNING)
+    for each in levels:
+        assert printed.err.count(f"at {each}") == (each >= level)
+        assert (printed.out + printed.err).count(f"at {each}") <= 1
+    assert "Seed 0" in read("log.txt")
+
+
 def test_in_a_trial_the_record_names_it_and_its_parameters(enter_trial):
     enter_trial(seed=7, params={"net": torch.nn.ReLU}, id="abc")
-    ExperimentSetup(7).setup(quiet_trainer(), None, "fit")
+    ExperimentSetup(7).setup(quiet_trainer(), None, "test")
     assert json.loads(read("run.json"))["trial"] == "abc"
     assert load_args(".").net == "torch.nn.modules.activation.ReLU"
 

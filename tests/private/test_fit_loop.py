@@ -14,9 +14,6 @@ class Probe(lightning.Callback):
     def __init__(self):
         self.seen = []
 
-    def on_train_start(self, trainer, module):
-        fit_loop.before_first_epoch(trainer, lambda: self.seen.append("before"))
-
     def on_train_epoch_start(self, trainer, module):
         self.seen.append("epoch")
 
@@ -27,11 +24,11 @@ class Probe(lightning.Callback):
         self.seen.append(fit_loop.is_between_epochs(trainer))
 
 
-def test_before_first_epoch_and_is_between_epochs():
+def test_is_between_epochs():
     trainer = lightning.Trainer(callbacks=(probe := Probe()), **QUIET)
     assert not fit_loop.has_trained(trainer)
     trainer.fit(Net())
-    assert probe.seen == ["before", "epoch", True, "epoch", True]
+    assert probe.seen == ["epoch", True, "epoch", True]
     assert fit_loop.has_trained(trainer)
 
 
@@ -42,17 +39,6 @@ def test_loaders(find, size):
     trainer = lightning.Trainer(**QUIET)
     trainer.fit(Net())
     assert [loader.batch_size for loader in find(trainer)] == [size]
-
-
-def test_restart_train_loaders():
-    class Restart(lightning.Callback):
-        def on_train_start(self, trainer, module):
-            before = trainer.fit_loop._data_fetcher.iterator._iterator
-            fit_loop.restart_train_loaders(trainer)
-            self.is_new = trainer.fit_loop._data_fetcher.iterator._iterator is not before
-
-    lightning.Trainer(callbacks=(restart := Restart()), **QUIET).fit(Net())
-    assert restart.is_new
 
 
 def test_last_reload():

@@ -7,8 +7,9 @@ from torchmetrics import SumMetric
 
 from lightning_qdaq.private import fit_loop, logged, loop_points
 from lightning_qdaq.private.interposing import Interposer
-from tests.private.test_fit_loop import QUIET
 from tests.sweeping import Net
+
+QUIET = {"accelerator": "cpu", "logger": False, "enable_checkpointing": False, "max_epochs": 2}
 
 
 class Recorder:
@@ -37,7 +38,7 @@ def test_the_points_come_in_order_and_the_loop_is_left_as_it_was():
     trainer.fit(Net())
     assert recorder.seen == [
         *("run", "data", "train_start", "data", "batches"),
-        *("step", "step_end") * 2,
+        *("step", "step_end", "step", "validation_end", "step_end"),
         *("epoch", "train_end"),
     ]
     interposer.undo()
@@ -49,7 +50,7 @@ def test_an_epochs_sums_and_metrics_can_be_put_back():
         if trainer.global_step == 1:
             model.total.update(3)
             saved.update(sums=logged.epoch_sums(trainer))
-            saved.update(metrics=logged.metric_states(trainer, epoch_is_over=False))
+            saved.update(metrics=logged.metric_states(trainer))
             saved["sums"][0]["state"]["value"] = torch.tensor(20.0)
             model.total.reset()
         elif loop_points.is_epoch_ending(trainer):

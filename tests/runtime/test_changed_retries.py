@@ -3,11 +3,12 @@
 import pytest
 import torch
 from lightning.pytorch.callbacks import BatchSizeFinder
-from torch.utils.data import DataLoader, IterableDataset, Subset
+from torch.utils.data import DataLoader, Dataset, IterableDataset, Subset
 
+from lightning_qdaq.callbacks.resuming.migration import KEY, TRIAL_KEY
 from tests.runtime.test_checkpoints import RANKED, assert_holds_its_score
 from tests.runtime.test_fits import BOTH, QUIET, dies_at, doubts
-from tests.sweeping import Net, die, points, sweep, weights
+from tests.sweeping import TERMINAL, Net, die, points, sweep, weights
 
 DIES = {"dies": True}
 
@@ -17,12 +18,36 @@ def fit(trial, data=None, epoch=1, **options):
     trial.trainer(max_epochs=2, **QUIET, **options).fit(model, data, ckpt_path=trial.checkpoint)
 
 
-def test_another_split_is_doubted():
+@pytest.mark.parametrize("way", ["Subset", "a data set's own list"])
+def test_another_split_starts_afresh(way):
+    class Rows(Dataset):
+        def __init__(self, rows):
+            self.rows = list(rows)
+
+        def __len__(self):
+            return len(self.rows)
+
+        def __getitem__(self, index):
+            return points()[self.rows[index]]
+
     def fn(trial):
-        fit(trial, DataLoader(Subset(points(), range(trial.attempt, trial.attempt + 12)), 4))
+        rows, epochs = range(trial.attempt, trial.attempt + 12), []
+        model = Net(on_epoch=lambda now: epochs.append(now) or dies_at(trial, 1)(now))
+        data = DataLoader(Subset(points(), rows) if way == "Subset" else Rows(rows), 4)
+        trial.trainer(max_epochs=2, **QUIET).fit(model, data, ckpt_path=trial.checkpoint)
+        return {"epochs": epochs}
 
     (result,) = sweep(fn, DIES, retries=1)
-    assert doubts(result, "resumed on other data")
+    assert (result.attempts, result.metrics["epochs"]) == (3, [0, 1])
+    assert doubts(result, "not that of the checkpoint")
+
+
+def test_a_retry_that_is_given_no_checkpoint_says_so():
+    def fn(trial):
+        trial.trainer(max_epochs=2, **QUIET).fit(Net(on_epoch=dies_at(trial, 1)))
+
+    sweep(fn, DIES, retries=1)
+    assert "Pass ckpt_path=trial.checkpoint" in TERMINAL.read_text()
 
 
 def test_persistent_workers_are_doubted():
@@ -111,8 +136,18 @@ def test_a_checkpoint_of_the_first_release_goes_on(interval):
 
     last = sweep(fn, BOTH, on_failure="continue", **RANKED)[1].dir / "checkpoints/last.ckpt"
     checkpoint = torch.load(last, weights_only=True)
-    state, released = checkpoint["lightning_qdaq.trial"], "id attempt reports stopped metrics"
-    checkpoint["lightning_qdaq.trial"] = {key: state[key] for key in released.split()}
+    state, own = checkpoint[TRIAL_KEY], checkpoint[KEY]["ranks"][0]
+    checkpoint[TRIAL_KEY] = {key: state[key] for key in ("id", "attempt", "reports", "stopped")}
+    checkpoint[TRIAL_KEY]["metrics"] = {key: value.item() for key, value in own["logged"].items()}
+    checkpoint[KEY] = {
+        "format": 1,
+        "seed": checkpoint[KEY]["seed"],
+        "between_epochs": interval == 4,
+        "last_reload": 0,
+        "stopped_early": False,
+        "plateau_steps": {},
+        "ranks": {0: own["generators"]},
+    }
     last.unlink()  # It may be a link to the best one.
     torch.save(checkpoint, last)
     unbroken, resumed = sweep(fn, BOTH, **RANKED)

@@ -16,7 +16,7 @@ from lightning.pytorch.callbacks import ModelCheckpoint
 from lightning.pytorch.plugins import TorchCheckpointIO
 from lightning_utilities import apply_to_collection
 
-from lightning_qdaq.outcomes import Mode
+from lightning_qdaq.outcomes import Mode, Reason
 from lightning_qdaq.private.trainer import is_older
 from lightning_qdaq.store.events import Cause
 from lightning_qdaq.store.paths import BEST_CHECKPOINT, LAST_CHECKPOINT
@@ -29,9 +29,10 @@ _ACTION = "lightning_qdaq.action"
 
 
 class TrialCheckpointIO(TorchCheckpointIO):
-    """Lightning's own writes to the system's temporary folder, and copies across file systems.
+    """Writes each checkpoint beside its place, and then renames it.
 
-    What lies in the trial's folder is its own, and may hold any object.
+    Lightning's own writes to the system's temporary folder, and copies across file systems. What
+    lies in the trial's folder is the trial's own, so it is loaded whatever objects it holds.
     """
 
     def __init__(self, session: Session) -> None:
@@ -97,8 +98,8 @@ class Files:
         self._trainer.save_checkpoint(draft, weights_only)
         self.move(draft, path)
 
-    def fixed(self, checkpoint: dict[str, Any]) -> dict[str, Any]:
-        """An older ``AsyncCheckpointIO`` writes the very tensors that training goes on changing."""
+    def snapshot(self, checkpoint: dict[str, Any]) -> dict[str, Any]:
+        """Copy the tensors for an older ``AsyncCheckpointIO``: training goes on changing them."""
         if self._must_copy:
             checkpoint = apply_to_collection(checkpoint, torch.Tensor, lambda x: x.detach().clone())
         return checkpoint
@@ -130,7 +131,7 @@ class Files:
         self._then(lambda: remove(path), path)
 
     def _then(self, action: Callable[[], None], path: Path) -> None:
-        """After the writes so far, which an ``AsyncCheckpointIO`` may still have in its queue."""
+        """Act after the writes so far, which an ``AsyncCheckpointIO`` may still have queued."""
         if self._trainer.is_global_zero and self._is_ours:
             self._trainer.strategy.checkpoint_io.save_checkpoint({_ACTION: action}, path)
         elif self._trainer.is_global_zero:
@@ -159,8 +160,9 @@ def telling_of_full_disk(session: Session, path: str | Path) -> Iterator[None]:
         error: BaseException | None = raised
         while error is not None:  # PyTorch's writers raise errors of their own over the system's.
             for number in (errno.ENOSPC, errno.EDQUOT):
-                if (reason := os.strerror(number)) in str(error):
-                    session.send(Cause("no space", f"Cannot write {path}: {reason}."))
+                reason = os.strerror(number)
+                if reason in str(error):
+                    session.send(Cause(Reason.NO_SPACE, f"Cannot write {path}: {reason}."))
                     raise
             error = error.__context__
         raise

@@ -3,22 +3,23 @@
 from __future__ import annotations
 
 import signal
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import TYPE_CHECKING, Any
 
 import torch
 from lightning import LightningModule, Trainer
 
 from lightning_qdaq.callbacks.base import Callback
+from lightning_qdaq.callbacks.resuming.state import TrialState
 from lightning_qdaq.errors import Pruned
 from lightning_qdaq.outcomes import Reason
 from lightning_qdaq.private.fit_loop import is_finders
+from lightning_qdaq.private.logged import callback_metrics
 from lightning_qdaq.runtime.lightning import digests, trackers
 from lightning_qdaq.runtime.lightning.checkpoints import BestCheckpoint, Files
 from lightning_qdaq.runtime.lightning.fit import Fit
 from lightning_qdaq.runtime.lightning.keeper import keep_evaluated
-from lightning_qdaq.runtime.lightning.resuming import STATE_KEY, carry_savers_over
-from lightning_qdaq.runtime.lightning.shared_folders import separate_checkpoints
+from lightning_qdaq.runtime.lightning.savers import carry_savers_over, separate_checkpoints
 from lightning_qdaq.runtime.values import as_number
 from lightning_qdaq.store.events import TEST, VALIDATE, Cause, Notice, is_of_fit
 
@@ -60,7 +61,7 @@ class Reporter(Callback):
             self.session.note_fit(pl_module)
             self._awaits_first_step = True
             separate_checkpoints(self.session, trainer)
-            self._fit = Fit(self, trainer, self._files)
+            self._fit = Fit(self.session, trainer, self._files, history=self)
         if self.session.is_program and self.session.count == 0:
             self._check_seed()
 
@@ -85,8 +86,6 @@ class Reporter(Callback):
             self._report_evaluation(trainer, VALIDATE)
         elif not trainer.sanity_checking:
             self._report(trainer, trainer.current_epoch)
-            if self._fit:
-                self._fit.on_validation_end()
 
     def on_test_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         self._report_evaluation(trainer, TEST)
@@ -142,18 +141,21 @@ class Reporter(Callback):
     ) -> None:
         if self._ended_epoch is not None:
             self._report(trainer, self._ended_epoch)
-        checkpoint[STATE_KEY] = {
-            "id": self.session.context.id,
-            "attempt": self.session.context.attempt,
-            "reports": self.session.count,
-            "stopped": bool(trainer.should_stop) and not self.session.pruned,
-            "metrics": {name: value for name, (_, value) in self._seen.items()},
-        }
+        session, metrics = self.session, callback_metrics(trainer)
+        state = TrialState(
+            id=session.context.id,
+            attempt=session.context.attempt,
+            reports=session.count,
+            stopped=bool(trainer.should_stop) and not session.pruned,
+            unreported=[name for name in metrics if not self._is_seen(name, metrics[name])],
+            stage=session.stage.name,
+            fit=session.stage.fits,
+        )
         if self._fit:
-            self._fit.add_state(checkpoint, epoch_is_ending=self._ended_epoch is not None)
-        else:  # Between two fits, or after the last.
-            stage = self.session.stage
-            checkpoint[STATE_KEY] |= {"stage": stage.name, "fit": stage.fits, "point": "end"}
+            state = self._fit.complete(
+                state, checkpoint, in_epoch_end=self._ended_epoch is not None
+            )
+        state.write_to(checkpoint)
 
     def on_load_checkpoint(
         self, trainer: Trainer, pl_module: LightningModule, checkpoint: dict[str, Any]
@@ -162,8 +164,8 @@ class Reporter(Callback):
             self._fresh(trainer)  # What the search has logged is no part of the history.
         elif trainer.state.fn != "fit":
             # Loading the best weights loads the savers too, with the paths of that time.
-            state, context = checkpoint.get(STATE_KEY), self.session.context
-            if state and state["id"] == context.id and state["attempt"] < context.attempt:
+            state, context = TrialState.read_from(checkpoint), self.session.context
+            if state and state.id == context.id and state.attempt < context.attempt:
                 carry_savers_over(self.session, trainer, checkpoint, placeless=[])
 
     def close_epoch(self, trainer: Trainer) -> None:
@@ -176,23 +178,11 @@ class Reporter(Callback):
         """The place in the history of this fit's last entry, if that was made at ``step``."""
         return self._entry_at[2] - 1 if self._entry_at and self._entry_at[1] == step else None
 
-    def logged(self, trainer: Trainer) -> dict[str, tuple[torch.Tensor, bool]]:
-        """The Trainer's ``callback_metrics``, each with whether the history has it."""
-        return {
-            name: (tensor.detach(), self._is_seen(name, tensor))
-            for name, tensor in trainer.callback_metrics.items()
-            if type(tensor) is torch.Tensor
-        }
-
-    def restore_logged(
-        self, trainer: Trainer, logged: Mapping[str, tuple[torch.Tensor, bool]]
-    ) -> None:
-        """Schedulers, savers and the code after ``fit`` may read what is not logged again."""
-        metrics = trainer.callback_metrics
-        for name, (tensor, is_seen) in logged.items():
-            metrics[name] = tensor.to(trainer.strategy.root_device)
-            if is_seen and (value := as_number(tensor)) is not None:
-                self._seen[name] = metrics[name], value
+    def mark_reported(self, trainer: Trainer, *, except_for: Collection[str]) -> None:
+        """Keep the values that a checkpoint has brought back from being reported again."""
+        self._fresh(trainer)
+        for name in except_for:
+            self._seen.pop(name, None)
 
     def _end_fit(self) -> None:
         if self._fit:

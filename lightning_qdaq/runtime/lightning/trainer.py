@@ -10,8 +10,9 @@ from lightning import Callback, Trainer
 from lightning.pytorch.callbacks import ModelCheckpoint
 from lightning.pytorch.loggers import CSVLogger, Logger, TensorBoardLogger
 
+from lightning_qdaq.callbacks.base import is_named
 from lightning_qdaq.callbacks.evaluation.callback import TrialEvaluation
-from lightning_qdaq.callbacks.random_state import RandomState
+from lightning_qdaq.callbacks.resuming.callback import ExactResume
 from lightning_qdaq.errors import ArgumentError
 from lightning_qdaq.private.trainer import set_default_folder, start_method
 from lightning_qdaq.runtime.lightning.checkpoints import BestCheckpoint, LastCheckpoint
@@ -62,15 +63,15 @@ def adopt(
         name_runs(session, loggers)
         if default_folder:  # Else trials that start together race for lightning_logs/version_N.
             set_default_folder(trainer, os.fspath(session.context.dir))
-        for callback in trainer.callbacks if session.context.attempt > 1 else ():
-            if any(base.__name__ == "SaveConfigCallback" for base in type(callback).__mro__):
+        for callback in trainer.callbacks:
+            if session.context.attempt > 1 and is_named(callback, "SaveConfigCallback"):
                 callback.overwrite = True  # LightningCLI would refuse the earlier attempt's file.
     # Lightning adds to the user's own list, which may serve a second Trainer, or a second trial.
     trainer.callbacks[:] = [
         c for c in trainer.callbacks if not isinstance(c, Reporter) or c.session is session
     ]
     present = {type(callback) for callback in trainer.callbacks}
-    needed: list[Callback] = [Reporter(session), RandomState()]
+    needed: list[Callback] = [Reporter(session), ExactResume()]
     if session.context.rules.role.lasts and session.context.world_size > 1:
         needed.append(TrialEvaluation())
     return [callback for callback in needed if type(callback) not in present]

@@ -9,8 +9,23 @@ from typing import Any
 import numpy as np
 import torch
 
+from lightning_qdaq.private.fit_loop import train_loaders
 
-def capture(device: torch.device, loaders: Sequence[object]) -> dict[str, Any]:
+State = dict[str, Any]
+
+
+def capture_for_fit(trainer: Any) -> State:
+    """Return the state of all generators that a Trainer's training draws from."""
+    return capture(trainer.strategy.root_device, train_loaders(trainer))
+
+
+def restore_for_fit(trainer: Any, state: State | None) -> None:
+    """Undo ``capture_for_fit``. With no state, the generators go on as they are."""
+    if state is not None:
+        restore(state, trainer.strategy.root_device, train_loaders(trainer))
+
+
+def capture(device: torch.device, loaders: Sequence[object]) -> State:
     """Return the state of the global generators, of ``device``'s, and of the loaders' own."""
     state = {
         "python": random.getstate(),
@@ -56,6 +71,7 @@ def _generators_of(loaders: Sequence[object]) -> dict[str, torch.Generator]:
             "batch_sampler.sampler": getattr(batch_sampler, "sampler", None),
         }
         for name, owner in owners.items():
-            if isinstance(generator := getattr(owner, "generator", None), torch.Generator):
+            generator = getattr(owner, "generator", None)
+            if isinstance(generator, torch.Generator):
                 found[f"{index}.{name}"] = generator
     return found

@@ -16,7 +16,7 @@ from lightning.pytorch.tuner import Tuner
 from torch.optim import lr_scheduler
 from torch.utils.data import IterableDataset, WeightedRandomSampler
 
-from lightning_qdaq.callbacks.random_state import RandomState
+from lightning_qdaq.callbacks.resuming.callback import ExactResume
 from lightning_qdaq.errors import QdaqError
 from tests.callbacks.noisy import loader, noise, noisy_model, quiet_trainer, weights
 from tests.processes import in_process, on_ranks
@@ -34,7 +34,7 @@ def fit(
     train=loader,
     validate=True,
     scheduler=None,
-    callbacks=lambda: [RandomState()],
+    callbacks=lambda: [ExactResume()],
     saving=None,
     **options,
 ):
@@ -74,7 +74,7 @@ def drawing_callbacks():
             on_train_epoch_end=lambda *_: noise(),
         )
 
-    return [draws(), RandomState(), draws()]
+    return [draws(), ExactResume(), draws()]
 
 
 class Stream(IterableDataset):
@@ -112,7 +112,7 @@ RUNS = {
     },
     "callbacks that draw": {"callbacks": drawing_callbacks},
     "two of them": {
-        "callbacks": lambda: [RandomState(), RandomState()],
+        "callbacks": lambda: [ExactResume(), ExactResume()],
         "scheduler": plateau("val_rising"),
     },
     "pytorch_lightning": {"package": "pytorch_lightning"},
@@ -149,7 +149,7 @@ def test_it_does_not_change_a_run_that_follows_the_tuner():
         trainer.fit(model, loader())
         return weights(model)
 
-    assert tuned([RandomState()]) == tuned([])
+    assert tuned([ExactResume()]) == tuned([])
 
 
 def test_resuming_a_finished_fit_leaves_the_generators_as_it_did():
@@ -160,7 +160,7 @@ def test_a_checkpoint_saved_after_fit_resumes_exactly():
     scheduler = plateau("val_rising")
     lightning.seed_everything(3, workers=True)
     model = noisy_model(scheduler=scheduler)
-    trainer = quiet_trainer(max_epochs=2, callbacks=[RandomState()])
+    trainer = quiet_trainer(max_epochs=2, callbacks=[ExactResume()])
     trainer.fit(model, loader(), loader(shuffle=False))
     trainer.save_checkpoint("half.ckpt")
     assert fit("second", "half.ckpt", scheduler=scheduler) == fit(scheduler=scheduler)
@@ -176,7 +176,7 @@ def test_persistent_workers_keep_their_order_and_warn_about_their_own_draws():
 def test_each_rank_resumes_its_own_stream_and_the_samplers_epoch(tmp_path):
     def run(rank):
         def own_stream():
-            return [LambdaCallback(on_fit_start=lambda *_: torch.manual_seed(rank)), RandomState()]
+            return [LambdaCallback(on_fit_start=lambda *_: torch.manual_seed(rank)), ExactResume()]
 
         options = {"devices": 2, "strategy": "ddp", "callbacks": own_stream, "max_epochs": 3}
         options["train"] = lambda: loader(num_workers=1)
@@ -192,7 +192,7 @@ def test_each_rank_resumes_its_own_stream_and_the_samplers_epoch(tmp_path):
 
 def test_a_rank_that_fails_alone_still_writes_its_checkpoint(tmp_path):
     def run(rank):
-        callbacks = [LambdaCallback(on_train_batch_end=lambda *_: 1 / 0), RandomState()]
+        callbacks = [LambdaCallback(on_train_batch_end=lambda *_: 1 / 0), ExactResume()]
         callbacks.append(OnExceptionCheckpoint(".") if rank == 0 else Checkpoint())
         trainer = quiet_trainer(devices=2, strategy="ddp", callbacks=callbacks)
         with pytest.raises((ZeroDivisionError, RuntimeError)):
@@ -216,7 +216,7 @@ def test_evaluation_does_not_touch_the_generators(stage):
         trainer.fit(model, loader())
         return weights(model)
 
-    assert evaluate_then_fit([RandomState()]) == evaluate_then_fit([])
+    assert evaluate_then_fit([ExactResume()]) == evaluate_then_fit([])
 
 
 def test_trials_that_branch_from_one_checkpoint_keep_their_own_seeds(enter_trial):
@@ -227,20 +227,19 @@ def test_trials_that_branch_from_one_checkpoint_keep_their_own_seeds(enter_trial
     assert unbroken[0] != other[0] != third[0]
 
 
-def test_a_retried_trial_that_had_stopped_early_trains_no_further(enter_trial):
+def test_a_run_that_had_stopped_early_trains_on_only_without_early_stopping():
     def stopping():
-        return [EarlyStopping("val_rising", patience=1), RandomState()]
+        return [EarlyStopping("val_rising", patience=1), ExactResume()]
 
     unbroken = fit(callbacks=stopping)
-    assert fit("by hand", SECOND_EPOCH, callbacks=stopping)[1] > unbroken[1] == 8
-    enter_trial(seed=3, attempt=2, checkpoint=Path(SECOND_EPOCH))
-    resumed = fit("second", Path(SECOND_EPOCH), callbacks=stopping)
-    assert resumed[:2] == unbroken[:2]
+    with pytest.warns(UserWarning, match="trains no further"):
+        assert fit("second", Path(SECOND_EPOCH), callbacks=stopping)[:2] == unbroken[:2]
+    assert fit("third", SECOND_EPOCH)[1] > unbroken[1] == 8
 
 
 def test_a_resume_that_fails_early_leaves_nothing_for_the_next_fit():
     expected = fit()
-    callback = RandomState()
+    callback = ExactResume()
     failing = LambdaCallback(on_train_start=lambda *_: 1 / 0)
     with pytest.raises(ZeroDivisionError):
         fit("second", SECOND_EPOCH, callbacks=lambda: [callback, failing])
@@ -275,7 +274,7 @@ def test_a_state_of_the_first_format_resumes():
     torch.save(checkpoint, "old.ckpt")
     seen = []
     first = LambdaCallback(on_train_epoch_start=lambda *_: seen.append(noise()))
-    fit("second", "old.ckpt", callbacks=lambda: [first, RandomState()])
+    fit("second", "old.ckpt", callbacks=lambda: [first, ExactResume()])
     lightning.seed_everything(5)
     assert seen[0] == noise()
 
@@ -283,9 +282,9 @@ def test_a_state_of_the_first_format_resumes():
 def test_a_newer_format_is_refused_by_version():
     fit(max_epochs=2)
     checkpoint = torch.load(SECOND_EPOCH, weights_only=True)
-    checkpoint[KEY]["format"] = 2
+    checkpoint[KEY]["format"] = 3
     torch.save(checkpoint, "newer.ckpt")
-    with pytest.raises(QdaqError, match=r"format 2.*Upgrade"):
+    with pytest.raises(QdaqError, match=r"format 3.*Upgrade"):
         fit("second", "newer.ckpt")
 
 
