@@ -47,7 +47,8 @@ class SweepState:
         ran_ahead: The trials whose scores the latest call's race did not need.
         finished: How the latest call ended, if it has, and could say so.
         damage: A warning for each line of the journal that could not be read.
-        is_call_lost: Such a line stands where the latest call would, so its ranking is in doubt.
+        is_call_lost: Such a line follows the latest call that can be read. It may have been a
+            later call, or a score, so the ranking is in doubt.
     """
 
     def __init__(self, root: Path) -> None:
@@ -144,7 +145,8 @@ class SweepState:
                     record.error = record.reason = None
         self.code.begin_call(len(self.calls), call.code, is_older=call.format < 3)
         self.calls.append(call)
-        self.is_call_lost = False
+        if call.uid:  # It is no stand-in.
+            self.is_call_lost = False
 
     def _undefined(self, trial_id: str) -> Record:
         if trial_id not in self.undefined:
@@ -155,8 +157,7 @@ class SweepState:
         return self.undefined[trial_id]
 
     def _note_damage(self, line: int) -> None:
-        is_between_calls = not self.calls or self.finished is not None
-        if line > 1 and is_between_calls:
+        if line > 1:
             self.is_call_lost = True
         self.damage.append(
             f"Line {line} of {self.root / paths.JOURNAL} is damaged, and is left out. The same "
