@@ -11,7 +11,7 @@ from lightning_qdaq.backends.lanes import Lanes, lane_count
 from lightning_qdaq.command.command import Command
 from lightning_qdaq.devices.leases import Claimant, script_name
 from lightning_qdaq.devices.slots import Slot, find_slots
-from lightning_qdaq.process.pool import SupervisorPool, start_method
+from lightning_qdaq.process.pool import SupervisorPool, inheritance_obstacle, start_method
 from lightning_qdaq.runtime.messages import Assignment, Recorded, Setup, Stop
 from lightning_qdaq.runtime.roles import Role
 from lightning_qdaq.store.events import Outcome, PeakMemory
@@ -51,6 +51,9 @@ class LocalBackend(MachineBackend):
     def check(self) -> list[Slot]:
         start_method()
         return super().check()
+
+    def inheritance_obstacle(self) -> str | None:
+        return inheritance_obstacle()
 
     def open(self, setup: Setup, out: Path) -> Runner:
         return LocalRunner(setup, self.lanes(setup, out))

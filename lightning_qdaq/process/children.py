@@ -10,6 +10,7 @@ import subprocess
 import sys
 import time
 import traceback
+import warnings
 from collections.abc import Callable, Collection
 from contextlib import suppress
 
@@ -34,7 +35,13 @@ _BOOTSTRAP = (
 
 def fork(main: Callable[[], object]) -> int:
     """Run ``main`` in a child that never returns into its parent's code."""
-    if pid := os.fork():
+    if sys.version_info >= (3, 12):
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore", DeprecationWarning)  # Callers know their threads.
+            pid = os.fork()
+    else:
+        pid = os.fork()
+    if pid:
         return pid
     status = 1
     try:
@@ -80,13 +87,16 @@ class Children:
         return self._wake
 
     def reap(self) -> dict[int, int]:
-        """The exit codes of those that have ended; a signal's is negative."""
+        """Return the exit codes of those that have ended; a signal's is negative."""
         with suppress(BlockingIOError):
             os.read(self._wake, 4096)
         ended = {}
         with suppress(ChildProcessError):
-            while (child := os.waitpid(-1, os.WNOHANG))[0]:
-                ended[child[0]] = os.waitstatus_to_exitcode(child[1])
+            while True:
+                pid, status = os.waitpid(-1, os.WNOHANG)
+                if pid == 0:
+                    break
+                ended[pid] = os.waitstatus_to_exitcode(status)
         return ended
 
     def kill_all(self, spare: Collection[int] = ()) -> None:
@@ -97,7 +107,10 @@ class Children:
             return  # The usual case, found without reading the process table.
         except AttributeError:
             pass  # macOS has no waitid before Python 3.13.
-        while children := [c for c in psutil.Process().children() if c.pid not in spare]:
+        while True:
+            children = [child for child in psutil.Process().children() if child.pid not in spare]
+            if not children:
+                return
             for child in children:
                 with suppress(psutil.Error):
                     _kill([child, *child.children(recursive=True)])

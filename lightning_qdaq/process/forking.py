@@ -1,104 +1,136 @@
-"""Fork the template from the caller, which saves a second import, when that is provably safe."""
+"""Decide whether trials can inherit the calling process, which takes a fork that is safe."""
 
 from __future__ import annotations
 
-import faulthandler
-import gc
-import logging
-import multiprocessing
 import os
-import signal
 import sys
 import threading
-import warnings
-from contextlib import suppress
+import time
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+
+import threadpoolctl
 
 from lightning_qdaq.devices.numbering import cuda_has_started
-from lightning_qdaq.private import cpython, pytorch
-from lightning_qdaq.process import template
+from lightning_qdaq.private import pytorch
 from lightning_qdaq.process.children import fork
-from lightning_qdaq.runtime.messages import Setup
-from lightning_qdaq.system.channel import Channel
 from lightning_qdaq.trial import current_trial
 
-_abandoned: list[object] = []  # Collecting the caller's streams would flush or close them.
+_OWN_THREADS = "qdaq "  # How their names begin. They hold no lock that a trial needs.
+_JEMALLOC_THREAD = "jemalloc_bg_thd"  # pyarrow's allocator, which prepares itself for each fork.
+_OMP_PAUSE_HARD = 2
+_THREAD_EXIT_SECONDS = 1.0
 
 
-def fork_template(setup: Setup) -> tuple[int, Channel] | None:
-    """The template's pid and channel, or ``None`` if this process is not fit to be forked."""
-    if not _looks_clean():
-        return None
-    ours, theirs = Channel.pair()
+def fork_obstacle() -> str | None:
+    """Return why this process cannot be forked, as a clause, or ``None`` if it can.
 
-    def become_template() -> None:
-        os.setsid()
-        ours.close()
-        theirs.send("torch" not in sys.modules or not pytorch.is_in_bad_fork())
-        with suppress(EOFError):
-            theirs.receive()
-            _forget_caller()
-            template.serve(theirs, setup)
+    A fork has only the thread that made it, and hangs when it waits for another. So this first
+    ends the idle threads that their libraries start again when they need them.
+    """
+    obstacle = _state_obstacle() or _python_thread_obstacle()
+    if obstacle:
+        return obstacle
+    # The fork also ends the pools that react to one, such as OpenBLAS's.
+    if forks_lack_cuda():
+        return "the GPU's driver has been started here"
+    return _native_thread_obstacle()
 
-    for stream in (sys.stdout, sys.stderr, sys.__stdout__, sys.__stderr__):
-        with suppress(AttributeError, OSError, ValueError):
-            stream.flush()  # type: ignore[union-attr]
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore", DeprecationWarning)  # About threads, which we count next.
-        pid = fork(become_template)
-    theirs.close()
-    # Pools that can survive a fork, such as OpenBLAS's, have just shut down. Any other thread,
-    # such as OpenMP's after a parallel kernel, would be missed in the child and hang it.
-    with suppress(EOFError):
-        if len(os.listdir("/proc/self/task")) == 1 and ours.receive():
-            ours.send("go on")
-            return pid, ours
-    ours.close()
-    os.kill(pid, signal.SIGKILL)
-    with suppress(ChildProcessError):
-        os.waitpid(pid, 0)
+
+def forks_lack_cuda() -> bool:
+    """Whether a fork could not use a GPU. PyTorch tells only inside one, and knows of ROCm too."""
+    pid = fork(lambda: os._exit("torch" in sys.modules and pytorch.is_in_bad_fork()))
+    with suppress(ChildProcessError):  # The caller may ignore SIGCHLD.
+        return os.waitpid(pid, 0)[1] != 0
+    return False
+
+
+def _state_obstacle() -> str | None:
+    shell = getattr(sys.modules.get("IPython"), "get_ipython", lambda: None)()
+    if hasattr(shell, "kernel"):
+        return "it is a notebook's kernel"
+    if current_trial():
+        return "it is a trial itself"
+    if cuda_has_started():
+        return "CUDA has been started here"
+    if getattr(sys.modules.get("wandb"), "run", None):
+        return "a run of W&B is open here"
+    if getattr(sys.modules.get("mlflow"), "active_run", lambda: None)():
+        return "a run of MLflow is open here"
+    distributed = sys.modules.get("torch.distributed")
+    if distributed and distributed.is_available() and distributed.is_initialized():
+        return "it is in a process group"
     return None
 
 
-def _looks_clean() -> bool:
-    interactive = hasattr(sys, "ps1") or sys.flags.interactive
-    if sys.platform != "linux" or interactive or threading.active_count() > 1 or current_trial():
-        return False
-    if cuda_has_started() or getattr(sys.modules.get("wandb"), "run", None):
-        return False
-    if (mlflow := sys.modules.get("mlflow")) and getattr(mlflow, "active_run", bool)():
-        return False
-    torch = sys.modules.get("torch")
-    return torch is None or not (
-        (torch.distributed.is_available() and torch.distributed.is_initialized())
-        # Contexts around the call, which a fresh interpreter would not be in.
-        or not torch.is_grad_enabled()
-        or torch.is_autocast_enabled("cpu")
-        or torch.is_autocast_enabled("cuda")
-        or pytorch.is_in_function_mode()
-    )
+def _python_thread_obstacle() -> str | None:
+    if threading.current_thread() is not threading.main_thread():
+        return "the sweep was not called from its main thread"
+    for thread in threading.enumerate():
+        if type(thread).__module__ == "tqdm._monitor":  # The next progress bar starts another.
+            thread.exit()  # type: ignore[attr-defined]
+        elif thread is not threading.main_thread() and not thread.name.startswith(_OWN_THREADS):
+            return f"the thread {thread.name!r} is running here"
+    return None
 
 
-def _forget_caller() -> None:
-    """Drop what a fresh interpreter would not have: handlers, streams and duties at exit."""
-    gc.freeze()
-    signal.set_wakeup_fd(-1)
-    for number in signal.valid_signals():
-        if callable(signal.getsignal(number)):
-            signal.signal(number, signal.SIG_DFL)
-    faulthandler.disable()
-    sys.excepthook = sys.__excepthook__
+def _native_thread_obstacle() -> str | None:
+    if not _native_threads():
+        return None
+    with _pools_shrunk() as allowed:
+        deadline = time.monotonic() + _THREAD_EXIT_SECONDS
+        names = _native_threads()
+        while len(names) > allowed and time.monotonic() < deadline:
+            time.sleep(0.002)
+            names = _native_threads()
+    # A thread that its library has not named has the name of the process.
+    named = set(names) - {_thread_name(os.getpid())}
+    if named:
+        return f"a library runs the thread {min(named)!r} here"
+    return "a library runs threads of its own here" if len(names) > allowed else None
 
-    cpython.forget_parents_duties()
-    multiprocessing.set_start_method(None, force=True)
 
-    old = (sys.stdin, sys.stdout, sys.stderr)
-    _abandoned.extend([*old, *logging.root.handlers])
-    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
-    sys.stdin = open(0, closefd=False)  # noqa: SIM115
-    sys.stdout, sys.stderr = sys.__stdout__, sys.__stderr__
-    logging.root.handlers.clear()
-    logging.root.setLevel(logging.WARNING)
-    for logger in list(logging.root.manager.loggerDict.values()):
-        for handler in getattr(logger, "handlers", ()):
-            if type(handler) is logging.StreamHandler and handler.stream in old:
-                handler.stream = sys.stderr
+@contextmanager
+def _pools_shrunk() -> Iterator[int]:
+    """Shrink the pools that survive a fork, to tell their threads from others.
+
+    Yields:
+        How many threads those pools then have.
+    """
+    with ExitStack() as undo:
+        allowed = 0
+        torch, arrow = sys.modules.get("torch"), sys.modules.get("pyarrow")
+        if torch:
+            undo.callback(torch.set_num_threads, torch.get_num_threads())
+            torch.set_num_threads(1)
+        # GNU's OpenMP does not survive a fork, but can be ended until its next use.
+        for openmp in threadpoolctl.ThreadpoolController().select(user_api="openmp").lib_controllers:
+            if openmp.prefix == "libgomp":
+                with suppress(AttributeError):  # It came with GCC 9.
+                    openmp.dynlib.omp_pause_resource_all(_OMP_PAUSE_HARD)
+        if arrow:
+            import pyarrow.csv
+
+            undo.callback(arrow.set_cpu_count, arrow.cpu_count())
+            undo.callback(arrow.set_io_thread_count, arrow.io_thread_count())
+            arrow.set_cpu_count(1)
+            arrow.set_io_thread_count(1)
+            # Its two pools cannot be emptied. Using both leaves exactly one thread in each.
+            pyarrow.csv.read_csv(pyarrow.BufferReader(b"a\n1\n"))
+            allowed = 2
+        yield allowed
+
+
+def _native_threads() -> list[str]:
+    """Return the names of the threads that Python does not know, bar jemalloc's."""
+    known = {os.getpid(), *(thread.native_id for thread in threading.enumerate())}
+    others = set(map(int, os.listdir("/proc/self/task"))) - known
+    return [name for name in map(_thread_name, others) if name not in ("", _JEMALLOC_THREAD)]
+
+
+def _thread_name(thread: int) -> str:
+    try:
+        return Path(f"/proc/self/task/{thread}/comm").read_text(errors="replace").strip()
+    except OSError:  # It has just ended.
+        return ""

@@ -3,6 +3,7 @@
 import sys
 
 from lightning_qdaq.process import rank, supervisor, template
+from lightning_qdaq.process.inheritance import Inheritance
 from lightning_qdaq.process.limits import reporting_limits
 from lightning_qdaq.process.titles import set_title
 from lightning_qdaq.system.channel import Channel
@@ -12,12 +13,12 @@ def main() -> None:
     role, channel = sys.argv[1], Channel.adopt(int(sys.argv[2]))
     try:
         if role == "template":
-            template.serve(channel, channel.receive())
+            template.serve(channel, channel.receive(), Inheritance())
         elif role == "supervisor":
             set_title(role)
             with reporting_limits(channel):
-                supervisor.serve(channel, channel.receive(), can_fork=False)
+                supervisor.serve(channel, channel.receive(), None)
         else:
-            rank.serve(channel, *channel.receive(), is_fork=False)
+            rank.serve(channel, *channel.receive(), None)
     except EOFError:
         pass  # Whoever started this process has gone, and with them the need for it.

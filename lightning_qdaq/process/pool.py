@@ -20,10 +20,10 @@ from lightning_qdaq.devices.masks import mask_form
 from lightning_qdaq.devices.unmanaged import unmanaged_vendor
 from lightning_qdaq.errors import ArgumentError, QdaqError
 from lightning_qdaq.process.children import kill_orphans_of, spawn
-from lightning_qdaq.process.forking import fork_template
+from lightning_qdaq.process.forking import fork_obstacle
 from lightning_qdaq.process.limits import explaining_limits
 from lightning_qdaq.process.supervisor import EXIT_GRACE_VARIABLE, exit_grace
-from lightning_qdaq.process.template import Unfit
+from lightning_qdaq.process.template import Unfit, fork_template
 from lightning_qdaq.runtime.messages import (
     Assignment,
     NewSupervisor,
@@ -33,6 +33,7 @@ from lightning_qdaq.runtime.messages import (
     Stop,
     Verdict,
 )
+from lightning_qdaq.snapshot.task import Task
 from lightning_qdaq.store.events import Notice, Outcome, Progress
 from lightning_qdaq.system.channel import Channel, readable
 from lightning_qdaq.system.signals import STOP_GRACE
@@ -50,7 +51,7 @@ Order = Stop | Verdict | Recorded
 
 
 def start_method() -> str:
-    """How trials come to be; also checks the variables that the supervisors will read.
+    """Return how trials start, and check the variables that the supervisors will read.
 
     ``"auto"`` forks a template from the caller if that is safe, and else is ``"template"``, which
     starts one afresh. ``"spawn"`` has no template: each trial is a fresh interpreter.
@@ -68,6 +69,24 @@ def start_method() -> str:
         )
     # macOS's system libraries do not survive a fork.
     return method if hasattr(os, "fork") and os.uname().sysname == "Linux" else "spawn"
+
+
+def inheritance_obstacle() -> str | None:
+    """Return why trials on this machine will not be forks of this process, or ``None``."""
+    method = start_method()
+    if method == "auto":
+        return fork_obstacle()
+    if os.environ.get(START_VARIABLE) == method:
+        return f"{START_VARIABLE} is {method}"
+    return "only Linux can fork it safely"
+
+
+def not_inherited(obstacle: str) -> str:
+    """Return the message that tells the user of ``obstacle``."""
+    return (
+        f"Trials cannot inherit this process, because {obstacle}. They get a copy of its "
+        "variables and settings instead."
+    )
 
 
 @dataclass
@@ -101,12 +120,11 @@ class SupervisorPool:
         self._leaving: list[_Peer] = []
         self._notices: list[Notice] = []  # They go up with the next lane that runs a trial.
         self._failed_starts = 0
-        self._stillborn: Counter[int] = Counter()
+        self._early_deaths: Counter[int] = Counter()
         self._template: _Peer | None = None
-        if method == "auto" and (forked := fork_template(setup)):
-            self._template = _Peer(forked[1], forked[0], is_child=True)
+        self._may_fork = method == "auto"
         if method != "spawn":
-            self._template = self._template or self._spawn("template")
+            self._template = self._new_template()
 
     @property
     def ready(self) -> bool:
@@ -123,18 +141,20 @@ class SupervisorPool:
         supervisor = self._supervisors[lane] = supervisor or self._new_supervisor()
         supervisor.busy = True
         supervisor.channel.post(assignment, locks)
-        if assignment.gpus and assignment.gpus[0].isdecimal() and (vendor := unmanaged_vendor()):
+        is_clusters = bool(assignment.gpus) and assignment.gpus[0].isdecimal()
+        vendor = unmanaged_vendor() if is_clusters else None
+        if vendor:
             text = f"Only NVIDIA GPUs are managed. Trials on the cluster's {vendor} GPUs may fail."
             self._notices.append(Notice(text))
 
     @explaining_limits()
     def send(self, lane: int, order: Order) -> None:
-        if supervisor := self._supervisors.get(lane):
-            supervisor.channel.post(order)
+        if lane in self._supervisors:
+            self._supervisors[lane].channel.post(order)
 
     @explaining_limits()
     def poll(self, timeout: float) -> list[tuple[int, Outcome | Progress]]:
-        """The messages of each lane, after waiting at most ``timeout`` seconds for one."""
+        """Return the messages of each lane, after waiting at most ``timeout`` seconds for one."""
         ready = readable([peer.channel for peer in self._peers()], timeout)
         self._reap()
         if self._template and self._template.channel in ready:
@@ -149,7 +169,7 @@ class SupervisorPool:
         return heard
 
     def close(self) -> None:
-        """A supervisor takes the end of its channel as the launcher's death, and cleans up."""
+        """End them all: a supervisor cleans up when its channel ends."""
         peers = self._peers()
         if self._template and not self._template.ready and self._template.pid:
             with suppress(ProcessLookupError):
@@ -157,8 +177,8 @@ class SupervisorPool:
         for peer in peers:
             peer.channel.finish()
         deadline = time.monotonic() + STOP_GRACE + 5
-        while peers and (left := deadline - time.monotonic()) > 0:
-            for channel in readable([peer.channel for peer in peers], left):
+        while peers and time.monotonic() < deadline:
+            for channel in readable([peer.channel for peer in peers], deadline - time.monotonic()):
                 channel.drain()
             for peer in [peer for peer in peers if peer.channel.at_end]:
                 peers.remove(peer)
@@ -174,18 +194,30 @@ class SupervisorPool:
         self._leaving.append(peer)
 
     def _reap(self) -> bool:
-        """Whether any is still to be reaped."""
+        """Reap those that have left, and return whether any is still to be reaped."""
         self._leaving = [peer for peer in self._leaving if not peer.try_reap()]
         return bool(self._leaving)
 
     def _peers(self) -> list[_Peer]:
         return [*self._supervisors.values(), *filter(None, [self._template])]
 
+    def _new_template(self) -> _Peer:
+        task = self._setup.task
+        is_inheritable = isinstance(task, Task) and not task.has_snapshot
+        if self._may_fork and (is_inheritable or not isinstance(task, Task)):
+            obstacle = fork_obstacle()
+            if obstacle is None:
+                pid, channel = fork_template(self._setup, [peer.channel for peer in self._peers()])
+                return _Peer(channel, pid, is_child=True)
+            if is_inheritable and self._setup.needs_torch:
+                self._notices.append(Notice(not_inherited(obstacle)))
+        return self._spawn("template")
+
     def _spawn(self, role: str) -> _Peer:
         ours, theirs = Channel.pair()
         with closing(theirs):
+            ours.post(self._setup)  # First, since taking its snapshot may raise.
             process = spawn(role, theirs)
-        ours.post(self._setup)
         return _Peer(ours, process.pid, process)
 
     def _new_supervisor(self) -> _Peer:
@@ -216,22 +248,22 @@ class SupervisorPool:
             )
         for supervisor in self._supervisors.values():
             supervisor.orphaned = True
-        self._template = self._spawn("template")
+        self._template = self._new_template()
 
     def _hear_supervisor(self, lane: int, supervisor: _Peer) -> list[Outcome | Progress]:
         heard = []
         for message in _messages(supervisor):
             if isinstance(message, Ready):
                 supervisor.pid, supervisor.ready = message.pid, True
-                del self._stillborn[lane]
+                del self._early_deaths[lane]
                 continue
             heard.append(message)
             supervisor.busy = not isinstance(message, Outcome)
         if supervisor.channel.at_end:
             del self._supervisors[lane]
             self._bury(supervisor)
-            self._stillborn[lane] += not supervisor.ready
-            if self._stillborn[lane] > MAX_FAILED_STARTS:
+            self._early_deaths[lane] += not supervisor.ready
+            if self._early_deaths[lane] > MAX_FAILED_STARTS:
                 raise QdaqError(
                     "The process that supervises a trial keeps dying as it starts. Its error, if "
                     "it had one, is above. If not, raise the limit on open files (`ulimit -n`)."

@@ -14,14 +14,18 @@ import socket
 import time
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from subprocess import Popen
 
 from lightning_qdaq.devices import nvml
 from lightning_qdaq.devices.hold import RENEW_SECONDS, Hold
+from lightning_qdaq.errors import ArgumentError
 from lightning_qdaq.process import rank
 from lightning_qdaq.process.children import Children, fork, spawn
 from lightning_qdaq.process.deadlines import Deadlines, SuspensionMeter
+from lightning_qdaq.process.inheritance import Inheritance
+from lightning_qdaq.process.workers import SnapshotService
 from lightning_qdaq.process.meter import Meter
 from lightning_qdaq.process.verdicts import VerdictTimer
 from lightning_qdaq.runtime.environment import Place, reserve_port
@@ -57,8 +61,14 @@ def exit_grace() -> float:
     return float(os.environ.get(EXIT_GRACE_VARIABLE, 30))
 
 
-def serve(launcher: Channel, setup: Setup, *, can_fork: bool) -> None:
-    supervisor = _Supervisor(launcher, setup, can_fork, Children(), reserve_port())
+def serve(launcher: Channel, setup: Setup, inheritance: Inheritance | None) -> None:
+    """Run the launcher's assignments until it is gone.
+
+    Args:
+        inheritance: What the ranks take over as forks, or ``None`` to start each afresh.
+    """
+    snapshots = SnapshotService(setup.task)
+    supervisor = _Supervisor(launcher, setup, inheritance, snapshots, Children(), reserve_port())
     if setup.guard:
         with suppress(FileNotFoundError):  # The sweep's folder is gone, and its launcher says so.
             guard = LockFile(os.open(setup.guard, os.O_RDWR | os.O_CREAT, 0o666))
@@ -81,7 +91,8 @@ def serve(launcher: Channel, setup: Setup, *, can_fork: bool) -> None:
 class _Supervisor:
     launcher: Channel
     setup: Setup
-    can_fork: bool
+    inheritance: Inheritance | None
+    snapshots: SnapshotService
     children: Children
     port: socket.socket
 
@@ -120,7 +131,7 @@ class _Attempt:
                 self._hold = Hold.adopt(self.assignment.hold, launcher.take_descriptors())
             try:
                 self._start_ranks(cleanup)
-            except OSError as error:
+            except (OSError, ArgumentError) as error:
                 self._end(Outcome("failed", error=f"The trial's process did not start: {error}"))
             self._watch()
             self._supervisor.children.kill_all()
@@ -150,17 +161,18 @@ class _Attempt:
         supervisor = self._supervisor
         ours, theirs = Channel.pair()
 
-        def become_rank() -> None:
+        def become_rank(origin: rank.Fork) -> None:
             supervisor.children.forget()
             supervisor.port.close()
             supervisor.launcher.close()
             for other in (ours, *(r.channel for r in self._ranks)):
                 other.close()
-            rank.serve(theirs, supervisor.setup, self.assignment, place, is_fork=True)
+            rank.serve(theirs, supervisor.setup, self.assignment, place, origin)
 
         try:
-            if supervisor.can_fork and not nvml.is_being_asked():
-                return _Rank(name, fork(become_rank), ours)
+            if supervisor.inheritance and not nvml.is_being_asked():
+                origin = rank.Fork(supervisor.inheritance, supervisor.snapshots)
+                return _Rank(name, fork(partial(become_rank, origin)), ours)
             process = spawn("rank", theirs)
         finally:
             theirs.close()
@@ -189,8 +201,9 @@ class _Attempt:
 
     def _listen(self, timeout: float) -> None:
         launcher, children = self._supervisor.launcher, self._supervisor.children
+        snapshots = self._supervisor.snapshots
         channels = [launcher, *(member.channel for member in self._ranks)]
-        sources: list[HasFileno] = [children]
+        sources: list[HasFileno] = [children, snapshots]
         sources += [channel for channel in channels if not channel.at_end]
         ready = readable(sources, timeout)
         for member in self._ranks:
@@ -198,6 +211,8 @@ class _Attempt:
                 self._hear(member)
         if launcher in ready:
             self._obey(launcher.drain())
+        if snapshots in ready:
+            snapshots.answer()
         if children in ready:
             self._bury(children.reap())
 

@@ -4,22 +4,23 @@ from __future__ import annotations
 
 import gc
 import os
+import warnings
+from collections.abc import Iterable
+from contextlib import closing
 from dataclasses import dataclass
 from functools import partial
 
 import threadpoolctl
 
 from lightning_qdaq.devices.numbering import cuda_has_started
-from lightning_qdaq.private import pytorch
 from lightning_qdaq.process import supervisor
 from lightning_qdaq.process.children import Children, die_with_parent, fork
+from lightning_qdaq.process.forking import forks_lack_cuda
+from lightning_qdaq.process.inheritance import Inheritance
 from lightning_qdaq.process.limits import reporting_limits
 from lightning_qdaq.process.titles import set_title
 from lightning_qdaq.runtime.messages import Ready, Setup
 from lightning_qdaq.system.channel import Channel, readable
-
-# Makes torch.cuda.is_available(), which many packages call as they are imported, start no CUDA.
-_NVML_CHECK = "PYTORCH_NVML_BASED_CUDA_CHECK"
 
 
 @dataclass(frozen=True)
@@ -27,30 +28,65 @@ class Unfit:
     """The template's last word: its imports have started CUDA, which its forks could not use."""
 
 
-def serve(launcher: Channel, setup: Setup) -> None:
+def fork_template(setup: Setup, others: Iterable[Channel]) -> tuple[int, Channel]:
+    """Fork the template from this process, and return its pid and its channel.
+
+    Args:
+        others: This process's channels, whose peers must see their end when it dies.
+    """
+    ours, theirs = Channel.pair()
+    inheritance = Inheritance.prepare()
+
+    def become_template() -> None:
+        os.setsid()
+        for channel in (ours, *others):
+            channel.close()
+        inheritance.settle()
+        serve(theirs, setup, inheritance)
+
+    with closing(theirs):
+        pid = fork(become_template)
+    return pid, ours
+
+
+def serve(launcher: Channel, setup: Setup, inheritance: Inheritance) -> None:
     set_title("template")
     with reporting_limits(launcher):
-        _serve(launcher, setup)
+        children = Children()
+        setup.process.adopt()
+        if setup.needs_torch and not _load_torch(setup):
+            launcher.send(Unfit())
+        else:
+            # Collections would write to every object, and so copy the memory that forks share.
+            gc.freeze()
+            launcher.send(Ready(os.getpid()))
+            _fork_supervisors(launcher, setup, inheritance, children)
     os._exit(0)
 
 
-def _serve(launcher: Channel, setup: Setup) -> None:
-    children = Children()
-    setup.process.adopt()
-    if setup.needs_torch:
-        # Importing can take a minute on a network drive, and nothing needs cleaning up yet.
-        die_with_parent(os.getppid())
-        gc.disable()  # Importing makes little garbage, and spends a fifth of its time looking.
-        _load_torch(setup)
-        if cuda_has_started() or _forks_are_spoilt():
-            launcher.send(Unfit())
-            return
-        threadpoolctl.threadpool_limits(setup.rules.threads, user_api="blas")
-        die_with_parent(None)
-    gc.freeze()  # Collections would write to every object, and so copy the memory that forks share.
-    gc.enable()
-    launcher.send(Ready(os.getpid()))
+def _load_torch(setup: Setup) -> bool:
+    """Import PyTorch and Lightning, and return whether forks can still use CUDA."""
+    # Importing can take a minute on a network drive, and nothing needs cleaning up yet.
+    die_with_parent(os.getppid())
+    collects = gc.isenabled()
+    gc.disable()  # Importing makes little garbage, and spends a fifth of its time looking.
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # The caller may have made them errors.
+        setup.process.load_torch()
+    if cuda_has_started() or forks_lack_cuda():
+        return False
+    threadpoolctl.threadpool_limits(setup.rules.threads, user_api="blas")
+    die_with_parent(None)
+    gc.freeze()
+    if collects:
+        gc.enable()
+    return True
 
+
+def _fork_supervisors(
+    launcher: Channel, setup: Setup, inheritance: Inheritance, children: Children
+) -> None:
+    """Fork a supervisor for each socket that the launcher sends, and clean up after any that dies."""
     # The template keeps a copy of each supervisor's socket. So the launcher learns of its death
     # only when the processes that it left behind are gone.
     supervisors: dict[int, Channel] = {}
@@ -62,7 +98,7 @@ def _serve(launcher: Channel, setup: Setup) -> None:
         os.setsid()
         set_title("supervisor")
         with reporting_limits(own):
-            supervisor.serve(own, setup, can_fork=True)
+            supervisor.serve(own, setup, inheritance)
 
     while supervisors or not launcher.at_end:
         sources: list[Channel | Children] = [children] if launcher.at_end else [children, launcher]
@@ -72,23 +108,10 @@ def _serve(launcher: Channel, setup: Setup) -> None:
             while waiting:
                 channel = waiting.pop()
                 supervisors[fork(partial(become_supervisor, channel))] = channel
-        if ended := children.reap():
+        ended = children.reap()
+        if ended:
             dead = [supervisors.pop(pid) for pid in ended if pid in supervisors]
             if any(ended.values()):
                 children.kill_all(spare=supervisors)
             for channel in dead:
                 channel.close()
-
-
-def _load_torch(setup: Setup) -> None:
-    was_set = _NVML_CHECK in os.environ
-    os.environ.setdefault(_NVML_CHECK, "1")
-    setup.process.load_torch()
-    if not was_set:
-        del os.environ[_NVML_CHECK]
-
-
-def _forks_are_spoilt() -> bool:
-    """PyTorch tells that only inside a fork. It also knows of ROCm's driver."""
-    pid = fork(lambda: os._exit(pytorch.is_in_bad_fork()))
-    return os.waitpid(pid, 0)[1] != 0
