@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import codecs
 import os
 import sys
 import threading
 import time
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager, redirect_stderr, redirect_stdout
-from dataclasses import dataclass, field, replace
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, redirect_stderr, redirect_stdout, suppress
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, TextIO
 
@@ -25,12 +26,11 @@ from lightning_qdaq.runtime.mask import guarding_mask
 from lightning_qdaq.runtime.messages import Assignment, Rules, Setup
 from lightning_qdaq.runtime.roles import Role
 from lightning_qdaq.runtime.session import Context, Session
-from lightning_qdaq.snapshot.pickling import deserialize
 from lightning_qdaq.store.events import Outcome, Progress
 from lightning_qdaq.trial import current_trial, set_current_trial
 
 _CANNOT = "backend='inline' runs one trial at a time in this process, so it cannot"
-_IDLE_SECONDS = 0.2
+_IDLE_SECONDS = 0.1
 
 
 def _check_single(slots: list[Slot]) -> None:
@@ -49,17 +49,20 @@ class InlineBackend(MachineBackend):
         _check_single(slots)
         return slots
 
+    def inheritance_obstacle(self) -> str | None:
+        return None
+
     def default_threads(self, size: int, role: Role) -> int:
         return super().default_threads(1, role)
 
     def open(self, setup: Setup, out: Path) -> Runner:
-        return InlineRunner(self.options.fn, setup.rules, self.lanes(setup, out))
+        return InlineRunner(setup, self.lanes(setup, out))
 
 
 class InlineRunner(Runner):
-    def __init__(self, function: Callable[..., object], rules: Rules, lanes: Lanes) -> None:
-        self._function = function
-        self._rules = rules
+    def __init__(self, setup: Setup, lanes: Lanes) -> None:
+        self._task = setup.task.load()
+        self._rules = setup.rules
         self._lanes = lanes
         self._running: Session | None = None
 
@@ -70,7 +73,7 @@ class InlineRunner(Runner):
         slot = self._lanes.occupy(lane.index).slot
         self._lanes.rest()  # No second slot is of use meanwhile, so do not stand in its queue.
         # A program has a process of its own to mask. This process's mask would outlast the trial.
-        masked = isinstance(self._function, Command)
+        masked = isinstance(self._task.function, Command)
         context = Context.of(self._rules, assignment, 0, masked=masked)
         if not masked:
             context = replace(context, cuda_indices=[cuda_index(gpu) for gpu in slot.gpus])
@@ -78,12 +81,14 @@ class InlineRunner(Runner):
         session = Session(context, link)
 
         def load() -> object:
-            prepare(session, deserialize(assignment.arguments, register=False)[0], seed=not masked)
+            params, function = self._task.unpack_arguments(assignment.arguments)
+            prepare(session, params, seed=not masked)
             self._running = session
-            return self._function
+            return function
 
+        echo = _Echo(assignment.log if masked else None)
         with _restoring_process(), _torch_state(self._rules, masked), _logging(assignment):
-            with reserve_port() as port, link.listening():
+            with reserve_port() as port, link.listening(session, echo):
                 place = Place(0, None, port.getsockname()[1])
                 enter_environment(self._rules, assignment, place, mask=masked)
                 own = [] if masked else context.cuda_indices
@@ -111,7 +116,8 @@ class InlineRunner(Runner):
         )
 
     def use(self, devices: object) -> list[Slot]:
-        if not isinstance(slots := parse_slots(devices), str):
+        slots = parse_slots(devices)
+        if not isinstance(slots, str):
             _check_single(slots)
         return self._lanes.use(devices)
 
@@ -127,42 +133,68 @@ class InlineRunner(Runner):
             raise SystemExit(128 + number)
 
 
+class _Echo:
+    """Copies to the terminal what a program adds to its log, such as a debugger's prompt."""
+
+    def __init__(self, log: Path | None) -> None:
+        self._log, self._terminal = log, sys.stdout
+        self._position = log.stat().st_size if log and log.exists() else 0
+        self._decoder = codecs.getincrementaldecoder("utf-8")("replace")
+
+    def catch_up(self) -> None:
+        if self._log is None:
+            return
+        with suppress(OSError, ValueError), self._log.open("rb") as log:
+            log.seek(self._position)
+            data = log.read()
+            self._position += len(data)
+            self._terminal.write(self._decoder.decode(data))
+            self._terminal.flush()
+
+
 @dataclass
 class _DirectLink:
-    """``error`` is the launcher's own, such as a full disk, and must not pass for the trial's."""
+    """Calls the launcher's listener from within the trial.
+
+    Attributes:
+        error: The launcher's own, such as a full disk, which must not pass for the trial's.
+    """
 
     listener: Listener
     lane: int
     error: Exception | None = None
-    _turn: threading.RLock = field(default_factory=threading.RLock)
 
     def send(self, message: Progress) -> bool:
         try:
-            with self._turn:
-                return self.listener.on_progress(self.lane, message)
+            return self.listener.on_progress(self.lane, message)
         except Exception as error:
             self.error = error
             raise
 
     @contextmanager
-    def listening(self) -> Iterator[None]:
+    def listening(self, session: Session, echo: _Echo) -> Iterator[None]:
         """Let the launcher answer requests and show that it lives, while a trial runs."""
         done = threading.Event()
 
         def listen() -> None:
             try:
                 while not done.wait(_IDLE_SECONDS):
-                    with self._turn:
+                    echo.catch_up()
+                    # The session holds this lock around each ``send``. A second lock could
+                    # deadlock with it, since hooks of the trial also run in this thread.
+                    with session.lock:
                         self.listener.on_idle()
             except Exception as error:
                 self.error = error
 
-        (thread := threading.Thread(target=listen, name="qdaq launcher", daemon=True)).start()
+        thread = threading.Thread(target=listen, name="qdaq launcher", daemon=True)
+        thread.start()
         try:
             yield
         finally:
             done.set()
             thread.join()
+            echo.catch_up()
 
 
 @contextmanager

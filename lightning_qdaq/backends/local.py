@@ -48,6 +48,8 @@ class MachineBackend(Backend):
 
 
 class LocalBackend(MachineBackend):
+    forks_launcher = True
+
     def check(self) -> list[Slot]:
         start_method()
         return super().check()

@@ -1,7 +1,6 @@
 """What lets a fork start and end like a fresh interpreter."""
 
 from __future__ import annotations
-
 import __future__
 
 import atexit

@@ -32,7 +32,9 @@ def torch_printing() -> dict[str, Any]:
 def module_hooks() -> dict[str, Any]:
     """Return the hooks that are registered for all of PyTorch's modules."""
     namespace = vars(import_module("torch.nn.modules.module"))
-    return {name: hooks for name, hooks in namespace.items() if name.startswith("_global_") and hooks}
+    return {
+        name: hooks for name, hooks in namespace.items() if name.startswith("_global_") and hooks
+    }
 
 
 def set_module_hooks(hooks: dict[str, Any]) -> None:

@@ -105,7 +105,9 @@ def _pools_shrunk() -> Iterator[int]:
             undo.callback(torch.set_num_threads, torch.get_num_threads())
             torch.set_num_threads(1)
         # GNU's OpenMP does not survive a fork, but can be ended until its next use.
-        for openmp in threadpoolctl.ThreadpoolController().select(user_api="openmp").lib_controllers:
+        for openmp in (
+            threadpoolctl.ThreadpoolController().select(user_api="openmp").lib_controllers
+        ):
             if openmp.prefix == "libgomp":
                 with suppress(AttributeError):  # It came with GCC 9.
                     openmp.dynlib.omp_pause_resource_all(_OMP_PAUSE_HARD)

@@ -21,13 +21,14 @@ from subprocess import Popen
 from lightning_qdaq.devices import nvml
 from lightning_qdaq.devices.hold import RENEW_SECONDS, Hold
 from lightning_qdaq.errors import ArgumentError
+from lightning_qdaq.outcomes import Reason
 from lightning_qdaq.process import rank
 from lightning_qdaq.process.children import Children, fork, spawn
 from lightning_qdaq.process.deadlines import Deadlines, SuspensionMeter
 from lightning_qdaq.process.inheritance import Inheritance
-from lightning_qdaq.process.workers import SnapshotService
 from lightning_qdaq.process.meter import Meter
 from lightning_qdaq.process.verdicts import VerdictTimer
+from lightning_qdaq.process.workers import SnapshotService
 from lightning_qdaq.runtime.environment import Place, reserve_port
 from lightning_qdaq.runtime.messages import (
     Assignment,
@@ -352,5 +353,10 @@ class _Attempt:
 
 def _death(who: str, code: int) -> Outcome:
     if code < 0:
-        return Outcome("failed", error=describe_death(who, -code), signalled=-code in STOP_SIGNALS)
+        return Outcome(
+            "failed",
+            error=describe_death(who, -code),
+            signalled=-code in STOP_SIGNALS,
+            reason=Reason.KILLED if -code == signal.SIGKILL else None,
+        )
     return Outcome("failed", error=f"{who} exited with status {code} before its function returned.")

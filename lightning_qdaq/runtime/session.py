@@ -121,6 +121,7 @@ class Session:
         monitor_sources: Where this attempt's values of the monitor have come from.
         finds_batch_size: Whether a Trainer has searched for a batch size.
         is_program: Whether this is a program that a ``Command`` started.
+        lock: Is held while a message is sent.
     """
 
     def __init__(self, context: Context, link: Link, *, is_program: bool = False) -> None:
@@ -139,7 +140,7 @@ class Session:
         self.signal: int | None = None
         self.phases: dict[str, float] = {}
         self._link = link
-        self._lock = threading.RLock()
+        self.lock = threading.RLock()
         self._next_sign = 0.0
         self._entered: Stage | None = None
         self._model: weakref.ref[Any] | None = None  # That of the latest fit.
@@ -270,7 +271,7 @@ class Session:
             )
         if not entry:
             return
-        with self._lock:
+        with self.lock:
             report = Report(
                 index=self.count - 1 if amend else self.count,
                 metrics=entry,
@@ -287,7 +288,7 @@ class Session:
 
     def send(self, message: Progress, *, from_any_rank: bool = False) -> bool:
         """Pass on rank 0's progress, and return whether the trial is pruned."""
-        with self._lock:
+        with self.lock:
             if isinstance(message, Report):
                 self.count = message.index + 1
                 self.show_life()

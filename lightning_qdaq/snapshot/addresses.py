@@ -6,16 +6,23 @@ import dataclasses
 import enum
 import linecache
 import os
+import sys
 from abc import ABCMeta
 from argparse import Namespace as Arguments
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
 from functools import partial
 from importlib import import_module
 from types import FunctionType, SimpleNamespace
 from typing import Any, Literal
 
-from lightning_qdaq.snapshot.project import Project, is_users, is_users_namespace, loaded_modules, namespace_of
+from lightning_qdaq.snapshot.project import (
+    Project,
+    is_users,
+    is_users_namespace,
+    loaded_modules,
+    namespace_of,
+)
 
 SCALARS = frozenset({type(None), bool, int, float, complex, str, bytes})
 
@@ -193,67 +200,64 @@ class LibrarySurvey:
 
     def __init__(self, project: Project) -> None:
         self.patches: list[Variable] = []
-        self._globals: dict[int, list[tuple[str, str]]] = {}
-        for module_name, module in loaded_modules().items():
+        users = [*project.scripts.values(), *map(vars, project.modules.values())]
+        self._users_namespaces = set(map(id, users))
+        self._holders: dict[int, str] = {}  # By an object's id, the first module that holds it.
+        for name, module in reversed(loaded_modules().items()):
             namespace = namespace_of(module)
-            is_users_module = module_name in project.modules or is_users_namespace(namespace)
-            if not is_users_module and namespace.get("__name__") == module_name:
-                self._add_module(module_name, namespace)
+            if name in ("sys", "builtins"):  # They also hold the last result and exception.
+                self._find_settings_of_interpreter(name, namespace)
+            elif namespace.get("__name__") == name and not is_users_namespace(namespace):
+                self._holders.update(dict.fromkeys(map(id, namespace.values()), name))
+                self._find_patches(Address(name), namespace)
+        for patch in self.patches:
+            self._holders.pop(id(patch.value), None)
 
     def address_of(self, value: object) -> Address | None:
-        """Return where a library keeps ``value``, if a copy of it would not do.
-
-        That is so for a sentinel, and for ``random.shuffle``, which is bound to the generator
-        that a trial seeds. Data, such as a library's default config, is copied.
-        """
+        """Return where a library keeps ``value``, if it is one of the library's own."""
         if value is os.environ:
             return Address("os").attribute("environ")
-        places = self._globals.get(id(value))
-        if places is None or _is_data(value) or is_users(value):
+        module = self._holders.get(id(value))
+        if module is None or is_users(value):
             return None
-        package = str(type(value).__module__).partition(".")[0]
-        own_places = [place for place in places if place[0].partition(".")[0] == package]
-        module, name = (own_places or places)[0]
-        return Address(module).attribute(name)
+        for name, held in list(namespace_of(sys.modules[module]).items()):
+            if held is value:
+                return Address(module).attribute(name)
+        return None
 
-    def _add_module(self, module: str, namespace: dict[str, Any]) -> None:
-        for name, value in list(namespace.items()):
+    def _find_patches(self, address: Address, members: Mapping[str, Any]) -> None:
+        """Look through a module and its classes. This visits some 300,000 objects."""
+        for name, value in list(members.items()):
             kind = type(value)
-            if kind in SCALARS or not isinstance(name, str):
-                continue
-            if module in ("sys", "builtins"):  # They also hold the last result and exception.
-                if _is_setting_of_interpreter(module, name, value):
-                    self.patches.append(Variable(Address(module).attribute(name), value))
-                continue
-            self._globals.setdefault(id(value), []).append((module, name))
-            if _is_patch(value, name, module):
-                self.patches.append(Variable(Address(module).attribute(name), value))
-            elif issubclass(kind, type) and vars(value).get("__module__") == module:
-                for member_name, member in list(vars(value).items()):
-                    if _is_patch(member, member_name, module):
-                        place = Address(module).attribute(name).attribute(member_name)
-                        self.patches.append(Variable(place, member))
+            if kind is FunctionType:
+                if id(value.__globals__) in self._users_namespaces:
+                    self.patches.append(Variable(address.attribute(name), value))
+            elif kind is partial:  # As in torch.load = partial(torch.load, weights_only=False).
+                if address == Address("torch") and getattr(value.func, "__name__", "") == name:
+                    self.patches.append(Variable(address.attribute(name), value))
+            elif not address.steps and issubclass(kind, type):
+                if vars(value).get("__module__") == address.module:
+                    self._find_patches(address.attribute(name), vars(value))
+
+    def _find_settings_of_interpreter(self, module: str, namespace: Mapping[str, Any]) -> None:
+        if module == "sys":
+            names = ["stdout", "stderr", "excepthook"]
+        else:
+            names = [name for name in namespace if not name.startswith("_")]
+        for name in names:
+            if is_users(namespace.get(name)):
+                self.patches.append(Variable(Address(module).attribute(name), namespace[name]))
 
 
-def _is_data(value: object) -> bool:
+def is_data(value: object) -> bool:
+    """Whether a library's object is data that the script may have changed, and so is copied.
+
+    A copy would not do for a sentinel, or for ``random.shuffle``, which is bound to the generator
+    that a trial seeds.
+    """
     kind = type(value)
-    if issubclass(kind, type):
+    if issubclass(kind, type) or value is os.environ:
         return False
     return issubclass(kind, Collection | Arguments | SimpleNamespace) or (
         dataclasses.is_dataclass(kind) and bool(own_attributes(value))
     )
-
-
-def _is_patch(value: Any, name: str, module: str) -> bool:
-    if type(value) is FunctionType:
-        # Dataclasses and named tuples generate methods in namespaces of their own.
-        return value.__globals__.get("__name__") != module and is_users(value)
-    if type(value) is partial:  # As in torch.load = partial(torch.load, weights_only=False).
-        return module == "torch" and getattr(value.func, "__name__", None) == name
-    return False
-
-
-def _is_setting_of_interpreter(module: str, name: str, value: object) -> bool:
-    if module == "sys":
-        return name in ("stdout", "stderr", "excepthook") and is_users(value)
-    return not name.startswith("_") and is_users(value)

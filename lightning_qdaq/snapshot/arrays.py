@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+import ctypes
 import mmap
+import os
+import pickle
 import sys
 from typing import Any
 
@@ -13,13 +16,14 @@ class SharedMemory:
     """Sends each block of memory once, however many arrays or tensors look at it."""
 
     def __init__(self) -> None:
-        self._blocks: dict[int, Any] = {}
+        # What stands for the memory at an address and of a size: an array, or a storage's bytes.
+        self._blocks: dict[tuple[int, int], Any] = {}
 
     def reduce(self, value: Any) -> tuple[Any, ...] | None:
-        """Return how to pickle an array or a tensor's storage, and ``None`` for anything else."""
+        """Return how to pickle an array, a tensor or its storage, or ``None`` for the usual way."""
         numpy, torch, kind = sys.modules.get("numpy"), sys.modules.get("torch"), type(value)
         if numpy and kind in (numpy.ndarray, numpy.memmap):
-            return _reduce_array(value)
+            return self._reduce_array(value)
         if torch and issubclass(kind, torch.Tensor):
             return _reduce_tensor(value)
         if torch and kind is torch.TypedStorage:
@@ -27,33 +31,55 @@ class SharedMemory:
         return None
 
     def _reduce_storage(self, typed: Any) -> tuple[Any, ...] | None:
-        import torch
-
         storage = tensors.untyped(typed)
         if storage.device.type != "cpu" or not storage.nbytes():
             return None
-        address = storage.data_ptr()
-        if address not in self._blocks or self._blocks[address].size != storage.nbytes():
-            view = torch.empty(0, dtype=torch.uint8, device="cpu").set_(storage)
-            self._blocks[address] = _Block(view.numpy())
-        return tensors.typed, (self._blocks[address], typed.dtype)
+        key = storage.data_ptr(), storage.nbytes()
+        block = self._blocks.setdefault(key, _StorageBytes(storage))
+        return _make_typed_storage, (block, typed.dtype)
+
+    def _reduce_array(self, array: Any) -> tuple[Any, ...] | None:
+        import numpy
+
+        base = array.base
+        if isinstance(base, mmap.mmap) and getattr(array, "filename", None):
+            return _reduce_mapped_file(array)
+        if array.dtype.hasobject or not array.size:
+            return None
+        layout = array.shape, array.dtype, array.strides
+        if isinstance(base, numpy.ndarray) and base.flags.forc:
+            return _make_view, (base, array.ctypes.data - base.ctypes.data, *layout)
+        if not array.flags.forc:
+            return None
+        # A tensor may look at the same memory, after from_numpy or Tensor.numpy.
+        block = self._blocks.setdefault((array.ctypes.data, array.nbytes), array)
+        return None if block is array else (_make_view, (block, 0, *layout))
 
 
-class _Block:
-    """Unpickles as a storage with these bytes."""
+class _StorageBytes:
+    """Unpickles as a storage with the same bytes."""
 
-    def __init__(self, data: Any) -> None:
-        self._data = data
-        self.size = data.size
+    def __init__(self, storage: Any) -> None:
+        self._storage = storage
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _make_storage, (self._data,)
+        # Not Tensor.numpy, after which the caller's storage could no longer grow.
+        memory = (ctypes.c_ubyte * self._storage.nbytes()).from_address(self._storage.data_ptr())
+        return _make_storage, (pickle.PickleBuffer(memory),)
 
 
-def _make_storage(data: Any) -> Any:
+def _make_storage(data: bytearray) -> Any:
     import torch
 
-    return torch.from_numpy(data).clone().untyped_storage()  # A clone is aligned and can grow.
+    return torch.frombuffer(data, dtype=torch.uint8).clone().untyped_storage()  # It is aligned.
+
+
+def _make_typed_storage(block: Any, dtype: Any) -> Any:
+    import torch
+
+    if not isinstance(block, torch.UntypedStorage):
+        block = torch.from_numpy(block.ravel("K").view("uint8")).untyped_storage()
+    return tensors.typed(block, dtype)
 
 
 def _reduce_tensor(tensor: Any) -> tuple[Any, ...] | None:
@@ -74,20 +100,12 @@ def _fill_tensor(tensor: Any, state: tuple[Any, list[Any]]) -> None:
         tensor.register_hook(hook)
 
 
-def _reduce_array(array: Any) -> tuple[Any, ...] | None:
-    import numpy
-
-    base = array.base
-    if isinstance(base, mmap.mmap) and getattr(array, "filename", None):
-        mode = "r+" if array.mode == "w+" else array.mode
-        order = "C" if array.flags.c_contiguous else "F"
-        return numpy.memmap, (array.filename, array.dtype, mode, array.offset, array.shape, order)
-    if not isinstance(base, numpy.ndarray) or array.dtype.hasobject or not array.size:
+def _reduce_mapped_file(array: Any) -> tuple[Any, ...] | None:
+    if array.mode == "c" or not os.path.exists(array.filename):  # The file lacks its values.
         return None
-    if not (base.flags.c_contiguous or base.flags.f_contiguous):
-        return None
-    offset = array.ctypes.data - base.ctypes.data
-    return _make_view, (base, offset, array.shape, array.dtype, array.strides)
+    mode = "r+" if array.mode == "w+" else array.mode
+    order = "C" if array.flags.c_contiguous else "F"
+    return type(array), (array.filename, array.dtype, mode, array.offset, array.shape, order)
 
 
 def _make_view(
@@ -95,6 +113,10 @@ def _make_view(
 ) -> Any:
     import numpy
 
+    if not isinstance(base, numpy.ndarray):
+        import torch
+
+        base = torch.empty(0, dtype=torch.uint8, device="cpu").set_(base).numpy()
     view = numpy.ndarray.__new__(type(base), shape, dtype, base, offset, strides)
     view.__array_finalize__(base)  # A view of a mapped file can then be flushed.
     return view

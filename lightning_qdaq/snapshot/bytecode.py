@@ -9,16 +9,9 @@ from functools import lru_cache
 from itertools import pairwise
 from types import CodeType, FunctionType, ModuleType
 
+from lightning_qdaq.code.functions import nested
 from lightning_qdaq.snapshot.addresses import layers
 from lightning_qdaq.snapshot.project import is_users, is_users_namespace, namespace_of
-
-
-def nested(code: CodeType) -> Iterator[CodeType]:
-    """Yield ``code``, and that of the functions, classes and comprehensions inside it."""
-    yield code
-    for constant in code.co_consts:
-        if isinstance(constant, CodeType):
-            yield from nested(constant)
 
 
 @lru_cache(4096)

@@ -18,7 +18,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from importlib import import_module
-from types import FunctionType, MethodType, ModuleType, SimpleNamespace
+from types import BuiltinFunctionType, FunctionType, MethodType, ModuleType, SimpleNamespace
 from typing import IO, Any
 
 from lightning_qdaq.snapshot import stand_ins
@@ -29,6 +29,7 @@ from lightning_qdaq.snapshot.addresses import (
     ModuleSurvey,
     Variable,
     function_variables,
+    is_data,
     is_dunder,
     own_attributes,
 )
@@ -123,7 +124,7 @@ class Packer:
         for parcel, index in pickler.references:
             self.parcels[parcel].lent.add(index)
         for key, (index, member) in pickler.memo.copy().items():
-            if type(member) not in SCALARS and key not in self.packed:
+            if key not in self.packed and pickler.has_identity(member):
                 self.packed[key] = number, index
                 self._kept.append(member)
         return number
@@ -170,7 +171,12 @@ class Packer:
                 self.appended.append(value)  # type: ignore[arg-type]
             return
         reason = self._obstacle(value, around)
-        if reason and not self._define_again(variable, around):
+        if reason is None:
+            return
+        in_library = self.libraries.address_of(value)
+        if in_library:
+            self._substitute(value, Call(Address.get, in_library))
+        elif not self._define_again(variable, around):
             self.leave_behind(variable, reason)
 
     def _define_again(self, variable: Variable, around: set[int]) -> bool:
@@ -288,6 +294,13 @@ class _Pickler(CodePickler):
         self.references.add(reference)
         return f"{reference[0]} {reference[1]}"
 
+    def has_identity(self, obj: object) -> bool:
+        """Whether a later parcel must refer to ``obj``, since pickling it again makes a copy."""
+        kind = type(obj)
+        if kind is FunctionType or issubclass(kind, type):
+            return not self.has_name(obj)
+        return kind not in SCALARS and not issubclass(kind, ModuleType | BuiltinFunctionType)
+
     def script_name(self, namespace: Namespace) -> str | None:
         for name, script in self._packer.project.scripts.items():
             if namespace is script or namespace is vars(sys.modules[name]):
@@ -298,7 +311,9 @@ class _Pickler(CodePickler):
         # A name in the project's modules may have been bound since their import.
         is_in_project = getattr(definition, "__module__", None) in self._packer.project.modules
         is_patch = type(definition) is FunctionType and is_users(definition)
-        if is_in_project or (is_patch and definition.__globals__["__name__"] != definition.__module__):
+        if is_in_project or (
+            is_patch and definition.__globals__["__name__"] != definition.__module__
+        ):
             return False
         return super().has_name(definition)
 
@@ -321,10 +336,9 @@ class _Pickler(CodePickler):
             raise TypeError("it is an open file")
         if issubclass(kind, logging.Handler):
             return stand_ins.reduce_handler(obj)
-        if not issubclass(kind, ModuleType | logging.Logger):
-            address = packer.libraries.address_of(obj)
-            if address and not any(patch.value is obj for patch in packer.libraries.patches):
-                return Address.get, (address,)
+        address = packer.libraries.address_of(obj)
+        if address and not is_data(obj) and not issubclass(kind, ModuleType | logging.Logger):
+            return Address.get, (address,)
         reduction = super().reducer_override(obj)
         if reduction is NotImplemented and not is_definition and own_attributes(obj):
             return self._reduce_instance(obj)

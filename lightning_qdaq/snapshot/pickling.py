@@ -9,7 +9,7 @@ import marshal
 import pickle
 import sys
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from importlib import import_module
 from types import CellType, CodeType, FunctionType, ModuleType
 from typing import IO, Any
@@ -18,7 +18,7 @@ import cloudpickle
 
 from lightning_qdaq.snapshot import arrays, bytecode
 from lightning_qdaq.snapshot.addresses import own_attributes
-from lightning_qdaq.snapshot.project import Namespace, Project, namespace_of
+from lightning_qdaq.snapshot.project import Namespace, Project, is_users, namespace_of
 
 Reduction = tuple[Any, ...]
 
@@ -79,7 +79,7 @@ class CodePickler(cloudpickle.Pickler):  # type: ignore[misc]
         if kind is FunctionType:
             return NotImplemented if self.has_name(obj) else self._reduce_function(obj)
         if issubclass(kind, type):
-            return NotImplemented if self.has_name(obj) else super().reducer_override(obj)
+            return NotImplemented if self.has_name(obj) else self._reduce_class(obj)
         if issubclass(kind, ModuleType):
             return _reduce_module(obj)
         if kind is CodeType:  # cloudpickle would drop the file's name.
@@ -101,6 +101,13 @@ class CodePickler(cloudpickle.Pickler):  # type: ignore[misc]
         for name in getattr(definition, "__qualname__", "<none>").split("."):
             found = getattr(found, name, None)
         return found is definition
+
+    def _reduce_class(self, cls: type) -> Any:
+        reduction = super().reducer_override(cls)
+        if reduction is NotImplemented:
+            return reduction
+        make, arguments, *rest = reduction
+        return _make_class, (make, arguments, type(cls), cls.__bases__), *rest
 
     def _reduce_function(self, function: Any) -> Reduction:
         if "registry" in vars(function) and function.__globals__ is vars(functools):
@@ -167,6 +174,21 @@ def _fill_function(function: FunctionType, state: tuple[Namespace, Namespace, li
     function.__globals__.update(used)
     for name in imports:
         import_module(name)
+
+
+def _make_class(
+    make: Callable[..., type], arguments: tuple[Any, ...], metaclass: type, bases: tuple[type, ...]
+) -> type:
+    """Make an empty class without the user's hooks, whose effects are part of what was sent."""
+    places = [(owner, "__init_subclass__") for base in bases for owner in base.__mro__]
+    places += [(owner, name) for owner in metaclass.__mro__ for name in ("__new__", "__init__")]
+    with ExitStack() as undo:
+        for owner, name in places:
+            hook = vars(owner).get(name)
+            if hook is not None and is_users(owner):
+                delattr(owner, name)
+                undo.callback(setattr, owner, name, hook)
+        return make(*arguments)
 
 
 def _register(dispatcher: Any, registry: dict[type, object]) -> None:

@@ -5,11 +5,8 @@ from __future__ import annotations
 import importlib
 import os
 import sys
-from contextlib import suppress
 from dataclasses import dataclass
 from importlib.util import find_spec
-from operator import attrgetter
-from typing import Any
 
 from lightning_qdaq.snapshot.modules import ProjectModules
 

@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import os
 import sys
-import sysconfig
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import partial
@@ -13,19 +11,13 @@ from importlib.machinery import ModuleSpec, SourceFileLoader
 from types import FunctionType, MethodType, ModuleType
 from typing import Any
 
+from lightning_qdaq.code.modules import is_project_file
+from lightning_qdaq.code.overlay import FOREIGN_PACKAGES
 from lightning_qdaq.private.cpython import calling_frames, is_being_imported, listed_folders
 
 Namespace = dict[str, Any]
 
-_STANDARD_LIBRARY = sysconfig.get_path("stdlib") + os.sep
-# Never the user's, even when they are installed from a checkout.
-_FOREIGN = frozenset({"lightning_qdaq", "lightning", "pytorch_lightning", "torch", "ray"})
 _SCRIPT_NAMES = ("__main__", "__mp_main__")
-
-
-def is_project_file(path: str) -> bool:
-    is_installed = "site-packages" in path or "dist-packages" in path
-    return not (is_installed or path.startswith((_STANDARD_LIBRARY, "<frozen ")))
 
 
 def namespace_of(module: ModuleType) -> Namespace:
@@ -46,7 +38,7 @@ def loaded_modules() -> dict[str, ModuleType]:
 def is_users_namespace(namespace: Namespace) -> bool:
     """Whether these are the globals of a script, a notebook or a module of the project."""
     name, file = namespace.get("__name__"), namespace.get("__file__")
-    if not isinstance(name, str) or name.partition(".")[0] in _FOREIGN:
+    if not isinstance(name, str) or name.partition(".")[0] in FOREIGN_PACKAGES:
         return False
     if name in _SCRIPT_NAMES:
         return True

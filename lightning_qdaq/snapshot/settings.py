@@ -52,7 +52,9 @@ def capture(project: Project) -> dict[str, Restore]:
 def users_signal_handlers() -> dict[int, Any]:
     """Return the signal handlers that the user has written. A library's serve its own process."""
     handlers = {int(number): signal.getsignal(number) for number in signal.valid_signals()}
-    return {n: handler for n, handler in handlers.items() if callable(handler) and is_users(handler)}
+    return {
+        n: handler for n, handler in handlers.items() if callable(handler) and is_users(handler)
+    }
 
 
 def install_signal_handlers(handlers: dict[int, Any]) -> None:
@@ -135,7 +137,9 @@ def _is_sent(handler: logging.Handler, *, is_librarys: bool) -> bool:
 def _capture_numpy() -> Restore:
     import numpy
 
-    printing = {name: value for name, value in numpy.get_printoptions().items() if value is not None}
+    printing = {
+        name: value for name, value in numpy.get_printoptions().items() if value is not None
+    }
     return partial(_restore_numpy, numpy.geterr(), printing)
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import builtins
 import io
 import linecache
 import math
@@ -191,7 +192,7 @@ def _value_or_absent(unpacked: Any, address: Address) -> object:
 
 def _make_script(name: str, location: Location, attributes: Namespace) -> None:
     module = ModuleType(name) if name == "__main__" else module_from_spec(location.spec(name))
-    vars(module).update(attributes)
+    vars(module).update(attributes, __builtins__=builtins)
     if location.file:
         module.__file__ = location.file
     sys.modules[name] = module
@@ -256,23 +257,30 @@ class _SnapshotTaker:
         for variable in (*packer.modules.variables, *packer.libraries.patches):
             self._variables.append((variable.address, self._add(variable, self._room)))
         self._remark_on([loss for loss in packer.losses if loss.is_imported])
-        # Data first: a function would bring its globals along, whatever their size.
+        self._add_settings()
+        self._add_script_variables()  # Last, so that nothing depends on one that fails to load.
+
+    def _add_settings(self) -> None:
+        losses = self.packer.losses
+        for name, restore in settings.capture(self._project).items():
+            before = len(losses)
+            number = self._add(Variable(Address(name), restore), self._room)
+            if len(losses) == before:
+                self._settings.append(number)
+            else:
+                self._remarks.append(f"Trials lack {name}: {losses[-1].reason}.")
+
+    def _add_script_variables(self) -> None:
         variables = _script_variables(self._project)
+        # Data first: a function would bring its globals along, whatever their size.
         variables.sort(key=lambda variable: isinstance(variable.value, FunctionType | type))
         for variable in variables:
             try:
                 number = self._add(variable, min(self._room, MAX_UNNAMED_BYTES))
             except TooLarge:
                 reason = "it is large, and the function does not name it"
-                number = packer.leave_behind(variable, reason)
+                number = self.packer.leave_behind(variable, reason)
             self._variables.append((variable.address, number))
-        for name, restore in settings.capture(self._project).items():
-            before = len(packer.losses)
-            number = self._add(Variable(Address(name), restore), self._room)
-            if len(packer.losses) == before:
-                self._settings.append(number)
-            else:
-                self._remarks.append(f"Trials lack {name}: {packer.losses[-1].reason}.")
 
     def _remark_on(self, losses: list[Loss]) -> None:
         names = [str(loss.address) for loss in losses if not callable(loss.value)]

@@ -79,9 +79,15 @@ def capture() -> dict[str, Callable[[], object]]:
             torch.is_anomaly_enabled(),
             torch.is_anomaly_check_nan_enabled(),
         ),
-        "PyTorch's print options": partial(torch.set_printoptions, **library_settings.torch_printing()),
-        "PyTorch's safe globals": partial(_add_safe_globals, torch.serialization.get_safe_globals()),
-        "PyTorch's global module hooks": partial(library_settings.set_module_hooks, library_settings.module_hooks()),
+        "PyTorch's print options": partial(
+            torch.set_printoptions, **library_settings.torch_printing()
+        ),
+        "PyTorch's safe globals": partial(
+            _add_safe_globals, torch.serialization.get_safe_globals()
+        ),
+        "PyTorch's global module hooks": partial(
+            library_settings.set_module_hooks, library_settings.module_hooks()
+        ),
     }
     for name in _LIBRARY_CHOICES:
         choice = getattr(torch.backends.cuda, name)()
