@@ -1,4 +1,4 @@
-"""What a trial takes over from the process that it is forked from, and how it ends like a program."""
+"""The files and handlers that a trial takes over from the caller, and their flushing at exit."""
 
 from __future__ import annotations
 

@@ -168,7 +168,7 @@ def _call_excepthook(error: BaseException) -> None:
 
 
 def _redirect_output(log: Path | None) -> None:
-    """Point the file descriptors themselves at the log, so that no byte passes through another process."""
+    """Point the file descriptors themselves at the log, so that no other process relays it."""
     if log is not None:
         descriptor = os.open(log, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o666)
         os.dup2(descriptor, 1)

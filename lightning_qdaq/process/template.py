@@ -86,7 +86,7 @@ def _load_torch(setup: Setup) -> bool:
 def _fork_supervisors(
     launcher: Channel, setup: Setup, inheritance: Inheritance, children: Children
 ) -> None:
-    """Fork a supervisor for each socket that the launcher sends, and clean up after any that dies."""
+    """Fork a supervisor for each socket that the launcher sends, and clean up after the dead."""
     # The template keeps a copy of each supervisor's socket. So the launcher learns of its death
     # only when the processes that it left behind are gone.
     supervisors: dict[int, Channel] = {}

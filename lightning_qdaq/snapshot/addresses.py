@@ -235,8 +235,9 @@ class LibrarySurvey:
             elif kind is partial:  # As in torch.load = partial(torch.load, weights_only=False).
                 if address == Address("torch") and getattr(value.func, "__name__", "") == name:
                     self.patches.append(Variable(address.attribute(name), value))
-            elif not address.steps and issubclass(kind, type):
-                if vars(value).get("__module__") == address.module:
+            elif issubclass(kind, type) and not address.steps:
+                is_defined_here = vars(value).get("__module__") == address.module
+                if is_defined_here:
                     self._find_patches(address.attribute(name), vars(value))
 
     def _find_settings_of_interpreter(self, module: str, namespace: Mapping[str, Any]) -> None:

@@ -347,14 +347,16 @@ class _Pickler(CodePickler):
     def _reduce_instance(self, obj: Any) -> Any:
         """Give the copy the very dict that is pickled, so that ``vars(args)`` stays shared."""
         kind = type(obj)
-        if "__qualname__" in own_attributes(obj) and not self.has_name(obj):
-            if kind not in self.dispatch_table and isinstance(obj.__reduce_ex__(self.proto), str):
-                raise TypeError("it can only be pickled by its name in the script")
+        if kind in self.dispatch_table:
+            return NotImplemented
+        lacks_name = "__qualname__" in own_attributes(obj) and not self.has_name(obj)
+        if lacks_name and isinstance(obj.__reduce_ex__(self.proto), str):
+            raise TypeError("it can only be pickled by its name in the script")
         is_plain = all(
             getattr(kind, name, None) is getattr(object, name, None)
             for name in ("__reduce_ex__", "__reduce__", "__getstate__", "__setstate__")
         )
-        if not is_plain or kind in self.dispatch_table:
+        if not is_plain:
             return NotImplemented
         function, arguments, state, *items = obj.__reduce_ex__(self.proto)
         if not isinstance(state, dict):  # It has slots too.
