@@ -13,6 +13,10 @@ from lightning_qdaq import trial
 
 __version__ = "0.2.0"
 
+# With it, torch.cuda.is_available() asks NVML and starts no CUDA, so that trials can still be
+# forked from a script that checks for a GPU. Importing Lightning sets it too.
+os.environ.setdefault("PYTORCH_NVML_BASED_CUDA_CHECK", "1")
+
 _HOMES = {
     alias.name: node.module
     for node in ast.parse(Path(__file__).with_suffix(".pyi").read_bytes()).body

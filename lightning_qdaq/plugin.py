@@ -8,14 +8,18 @@ from lightning_qdaq.trial import current_trial
 
 
 def callbacks() -> list[Any]:
-    """The callbacks that tie the Trainer under construction to its trial; none outside a trial."""
+    """Return the callbacks that tie the Trainer under construction to its trial, if there is one."""
     if current_trial() is None:
         return []
+    from lightning_qdaq.private.process_group import honour_strategy_timeouts
     from lightning_qdaq.private.trainer import given_loggers, under_construction
     from lightning_qdaq.runtime.lightning.trainer import adopt
     from lightning_qdaq.runtime.session import current_session
 
-    if (session := current_session()) is None:
+    session = current_session()
+    if session is None:
         return []
+    if session.context.world_size > 1:  # The trial may have imported another Lightning by now.
+        honour_strategy_timeouts()
     trainer, has_folder = under_construction()
     return adopt(session, trainer, given_loggers(), default_folder=not has_folder)

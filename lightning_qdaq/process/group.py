@@ -8,6 +8,7 @@ from contextlib import suppress
 from datetime import timedelta
 from pathlib import Path
 
+from lightning_qdaq.private.process_group import honour_strategy_timeouts
 from lightning_qdaq.store.events import Outcome
 
 
@@ -31,6 +32,7 @@ class Group:
             world_size=self._size,
             timeout=timeout,
         )
+        honour_strategy_timeouts()
         if not self._on_gpu:  # A rank that finished at once would break the others' handshake.
             torch.distributed.barrier()
 
