@@ -142,6 +142,10 @@ class Backend(ABC):
     def check_yaml_numbers(self) -> None:  # noqa: B027
         """Refuse options that YAML 1.1, which Hydra reads, may have taken for another number."""
 
+    def inheritance_obstacle(self) -> str | None:
+        """Return why trials need a snapshot of this process, as a clause, or ``None``."""
+        return "they run on a cluster"
+
     def describe(self) -> str:
         """Say where the trials would run, for a dry run."""
         return "; ".join(show_slot(slot.devices) for slot in self.slots)

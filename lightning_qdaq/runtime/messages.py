@@ -11,6 +11,7 @@ from lightning_qdaq.objective import Objective, ScoreRule
 from lightning_qdaq.outcomes import Mode
 from lightning_qdaq.runtime.roles import Role
 from lightning_qdaq.snapshot.process_state import ProcessState
+from lightning_qdaq.snapshot.task import Snapshot, Task
 
 # Downwards.
 
@@ -44,13 +45,13 @@ class Setup:
     """What a process needs once, before it can run trials.
 
     Attributes:
-        function: The pickled function.
+        task: The function with its program. A fork has it, and pickling makes it a snapshot.
         needs_torch: False for a ``Command``, whose program imports what it needs itself.
         guard: A file that every supervisor locks, so that the next launcher can wait for their end.
     """
 
     rules: Rules
-    function: bytes
+    task: Task | Snapshot
     process: ProcessState
     needs_torch: bool
     guard: Path | None
@@ -61,7 +62,7 @@ class Assignment:
     """One attempt at one trial.
 
     Attributes:
-        arguments: The pickled parameters, and a function that replaces the sweep's or ``None``.
+        arguments: What ``Task.pack_arguments`` has made of its parameters and function.
         gpus: What ``CUDA_VISIBLE_DEVICES`` calls the slot's GPUs.
         log: Where the output goes; ``None`` for the caller's terminal.
         marks: The ``epoch`` and ``step`` of each report of earlier attempts.

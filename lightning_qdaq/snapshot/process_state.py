@@ -8,8 +8,6 @@ import sys
 from dataclasses import dataclass
 from importlib.util import find_spec
 
-from lightning_qdaq.snapshot.modules import ProjectModules
-
 # Slow to import, and known to start no thread and to leave CUDA alone when they are.
 _SAFE_TO_PRELOAD = (
     "lightning_qdaq.callbacks.setup",
@@ -27,25 +25,22 @@ class ProcessState:
     cwd: str
     path: list[str]
     argv: list[str]
-    modules: ProjectModules
     imported: list[str]
 
     @classmethod
-    def capture(cls, modules: ProjectModules) -> ProcessState:
+    def capture(cls) -> ProcessState:
         return cls(
             cwd=os.getcwd(),
             path=[str(entry) for entry in sys.path],
             argv=list(sys.argv),
-            modules=modules,
             imported=[name for name in _SAFE_TO_PRELOAD if name in sys.modules],
         )
 
     def adopt(self) -> None:
-        """Take on the caller's folder, arguments and code."""
+        """Take on the caller's folder, import path and arguments."""
         os.chdir(self.cwd)
         sys.path[:] = [*self.path, *(entry for entry in sys.path if entry not in self.path)]
         sys.argv = self.argv
-        self.modules.install()
 
     def load_torch(self) -> None:
         """Import what trials will need."""

@@ -83,13 +83,13 @@ def launch(
     plan = Plan(options, find_backend(options), trials, role=GroupRole(group_timeout=timeout))
     outcome = execute(plan).last_outcome
     if outcome and outcome.status == "completed" and outcome.value:
-        value: _Value = deserialize(outcome.value, register=False)
+        value: _Value = deserialize(outcome.value)
         return value
     failure = QdaqError(outcome.error if outcome and outcome.error else "launch was interrupted.")
     original: Any = None
     if outcome and outcome.value:
         with suppress(Exception):  # Not every exception survives pickling.
-            original = deserialize(outcome.value, register=False)
+            original = deserialize(outcome.value)
     if original is None:
         raise failure
     raise original from failure
