@@ -8,7 +8,7 @@ from lightning_qdaq.trial import current_trial
 
 
 def callbacks() -> list[Any]:
-    """Return the callbacks that tie the Trainer under construction to its trial, if there is one."""
+    """Return the callbacks that tie the Trainer under construction to its trial, if any."""
     if current_trial() is None:
         return []
     from lightning_qdaq.private.process_group import honour_strategy_timeouts

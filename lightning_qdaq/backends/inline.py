@@ -93,7 +93,7 @@ class InlineRunner(Runner):
                 enter_environment(self._rules, assignment, place, mask=masked)
                 own = [] if masked else context.cuda_indices
                 with current_gpu(own), guarding_mask(session.send, assignment.gpus):
-                    outcome = attempt(session, load)
+                    outcome = attempt(session, load, is_command=masked).outcome
             self._running = None
         self._lanes.vacate(lane.index)
         if link.error:

@@ -67,7 +67,6 @@ class _Process:
         self._pid = os.getpid()
         self._inheritance = fork.inheritance if fork else Inheritance()
         self._users_handlers: dict[int, Callable[[int, FrameType | None], object]] = {}
-        self._crash: BaseException | None = None
         context = Context.of(setup.rules, assignment, place.rank, masked=setup.rules.role.masks)
         self._session = Session(context, ChannelLink(supervisor))
         size = context.world_size
@@ -77,10 +76,10 @@ class _Process:
             self._group = Group(place.store, place.rank, size, on_gpu=bool(assignment.gpus))
 
     def run(self) -> None:
-        outcome = attempt(self._session, self._load, on_crash=self._note_crash)
+        end = attempt(self._session, self._load, is_command=not self._setup.needs_torch)
         if os.getpid() == self._pid:  # Not in a fork of the trial's that ran past the function.
             self._session.signal = self._session.signal or 0  # From now on, signals are ignored.
-            self._leave(outcome)
+            self._leave(end.outcome, end.crash)
 
     def _load(self) -> Any:
         """Give this process its surroundings, and return the function to call."""
@@ -137,10 +136,7 @@ class _Process:
             else:
                 sys.exit(128 + number)  # Trackers wrap this function, to learn the status.
 
-    def _note_crash(self, error: BaseException) -> None:
-        self._crash = error
-
-    def _leave(self, outcome: Outcome) -> None:
+    def _leave(self, outcome: Outcome, crash: BaseException | None) -> None:
         """Tell the outcome, and end as an interpreter does."""
         if self._group:
             outcome = self._group.settle(outcome)
@@ -149,8 +145,8 @@ class _Process:
         self._supervisor.send(outcome)
         if self._assignment.gpus:  # The supervisor reads this process's memory, and then answers.
             readable([self._supervisor], _MEASURING_SECONDS)
-        if self._crash:
-            _call_excepthook(self._crash)
+        if crash:
+            _call_excepthook(crash)
         cpython.run_exit_handlers()
         self._inheritance.flush()
         close_own_files()

@@ -7,10 +7,9 @@ import sys
 import traceback
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any
 
-from lightning_qdaq.command.command import Command
 from lightning_qdaq.errors import TrialFailure
 from lightning_qdaq.runtime import diagnosis
 from lightning_qdaq.runtime.session import Context, Session
@@ -23,7 +22,20 @@ from lightning_qdaq.trial import current_trial, set_current_trial
 _MIXED_IMPORTS = "must be a `LightningModule`|passed a `pytorch_lightning` object"
 
 
+@dataclass(frozen=True)
+class AttemptEnd:
+    """How an attempt has ended.
+
+    Attributes:
+        crash: The exception that would have ended a plain program with a traceback.
+    """
+
+    outcome: Outcome
+    crash: BaseException | None = None
+
+
 def prepare(session: Session, params: dict[str, Any], *, seed: bool) -> None:
+    """Make the trial current, and seed every random number generator."""
     context, role = session.context, session.context.rules.role
     set_current_trial(session.trial(params) if role.has_trial else None)
     if seed:
@@ -46,45 +58,48 @@ def _without_stacks() -> Iterator[None]:
             sys.tracebacklimit = limit
 
 
-def attempt(session: Session, load: Callable[[], Any]) -> Outcome:
+def attempt(session: Session, load: Callable[[], Any], *, is_command: bool) -> AttemptEnd:
     """Call the function that ``load`` returns."""
+    _mark_attempt(session.context)
+    raised: BaseException | None = None
     # Round the formatting of a traceback too, which is to show the lines that ran.
     with on_frozen_code(session) as note_loaded:
-        return _attempt(session, load, note_loaded)
-
-
-def _attempt(session: Session, load: Callable[[], Any], note_loaded: Callable[[], None]) -> Outcome:
-    role = session.context.rules.role
-    raised: BaseException | None = None
-    _mark_attempt(session.context)
-    try:
-        function = load()
-        note_loaded()
-        is_watched = role.lasts and not isinstance(function, Command)
-        with ExitStack() as watches:
-            watches.enter_context(guarding_weights(session))
-            if is_watched:
-                watches.enter_context(session.seed_watch.watching())
-            value = function(current_trial())
-        is_first = session.context.rank == 0
-        outcome = (
-            role.completed(value, session.record_returned) if is_first else Outcome("completed")
-        )
-    except BaseException as error:
-        raised, outcome = error, _failed(error)
+        try:
+            function = load()
+            note_loaded()
+            with ExitStack() as watches:
+                watches.enter_context(guarding_weights(session))
+                if session.context.rules.role.lasts and not is_command:
+                    watches.enter_context(session.seed_watch.watching())
+                value = function(current_trial())
+            outcome = _completed(session, value)
+        except BaseException as error:
+            raised, outcome = error, _failed(error)
     if session.pruned:
-        return Outcome("pruned")
+        return AttemptEnd(Outcome("pruned"))
+    outcome = _finish_outcome(session, outcome, raised)
+    if outcome.error and session.context.log:
+        with suppress(OSError, ValueError):
+            # The log has a program's output already.
+            print(outcome.error.partition(diagnosis.OUTPUT_FOLLOWS)[0], file=sys.stderr)
+    is_crash = not (is_command or isinstance(raised, SystemExit))
+    return AttemptEnd(outcome, raised if is_crash else None)
+
+
+def _completed(session: Session, value: object) -> Outcome:
+    if session.context.rank:
+        return Outcome("completed")
+    return session.context.rules.role.completed(value, session.record_returned)
+
+
+def _finish_outcome(session: Session, outcome: Outcome, raised: BaseException | None) -> Outcome:
     if session.signal:  # Whether or not the function swallowed it.
         cause = f"The trial got {signal_name(session.signal)} before its function returned."
         outcome = Outcome("failed", error=cause, signalled=True)
     if outcome.error and session.context.world_size > 1:
         outcome = replace(outcome, error=f"On rank {session.context.rank}:\n{outcome.error}")
     if isinstance(raised, Exception):
-        outcome = role.failed(outcome, raised)
-    if outcome.error and session.context.log:
-        with suppress(OSError, ValueError):
-            # The log has a program's output already.
-            print(outcome.error.partition(diagnosis.OUTPUT_FOLLOWS)[0], file=sys.stderr)
+        outcome = session.context.rules.role.failed(outcome, raised)
     return outcome
 
 

@@ -16,6 +16,7 @@ from lightning_qdaq.devices.leases import HELD_VARIABLE
 from lightning_qdaq.devices.masks import FORM_VARIABLE, MASK, leaves
 from lightning_qdaq.devices.numbering import cuda_has_started
 from lightning_qdaq.errors import TrialFailure
+from lightning_qdaq.outcomes import Reason
 from lightning_qdaq.store.events import Cause, Notice
 
 Send = Callable[[Notice | Cause], object]
@@ -51,7 +52,7 @@ def guard_mask(send: Send | None, held: Sequence[str]) -> None:
 
 
 def guard_job(send: Send, held: Sequence[str], indices: Sequence[int]) -> None:
-    """A job sees every GPU, so any mask is obeyed, and one that names other GPUs is pointed out.
+    """From now on, point out a mask that names other GPUs. A job sees all, so it is obeyed.
 
     Its own ``indices`` count within the caller's mask, so as a mask they stand for ``held``.
     """
@@ -71,7 +72,7 @@ def guard_job(send: Send, held: Sequence[str], indices: Sequence[int]) -> None:
 
 @contextmanager
 def guarding_mask(send: Send, held: Sequence[str]) -> Iterator[None]:
-    """``guard_mask`` for the length of a block."""
+    """Apply ``guard_mask`` for the length of a block."""
     plain, put = type(os.environ), os.putenv
     guard_mask(send, held)
     try:
@@ -81,9 +82,10 @@ def guarding_mask(send: Send, held: Sequence[str]) -> Iterator[None]:
 
 
 def guard_program(send: Send | None) -> None:
-    """In a ``Command``'s program, which may have set its mask before it imported this package."""
+    """Guard a ``Command``'s program, which may have set its mask before importing this package."""
     held, mask = held_gpus(), os.environ.get(MASK)
-    if (given := os.environ.get(GIVEN_VARIABLE)) is None:
+    given = os.environ.get(GIVEN_VARIABLE)
+    if given is None:
         return
     if mask != given and leaves(mask, held):
         if cuda_has_started():
@@ -94,9 +96,9 @@ def guard_program(send: Send | None) -> None:
 
 
 def left(send: Send | None, how: str) -> TrialFailure:
-    """The failure of a trial that is off its GPUs. Another attempt would do the same."""
+    """Return the failure of a trial that is off its GPUs. Another attempt would do the same."""
     if send:
-        send(Cause("hopeless", "The trial left the GPUs that it holds."))
+        send(Cause(Reason.HOPELESS, "The trial left the GPUs that it holds."))
     return TrialFailure(f"{how}, so it would use a GPU that its trial does not hold. {REMEDY}")
 
 
@@ -112,7 +114,9 @@ def _intercept(vetted: Callable[[str | None], str | None]) -> None:
         def __setitem__(self, name: Any, value: Any) -> None:
             if not is_mask(name) or not isinstance(value, type(name)):
                 super().__setitem__(name, value)
-            elif (kept := vetted(os.fsdecode(value))) is not None:
+                return
+            kept = vetted(os.fsdecode(value))
+            if kept is not None:
                 super().__setitem__(name, kept if isinstance(name, str) else os.fsencode(kept))
 
         def __delitem__(self, name: Any) -> None:
@@ -127,7 +131,9 @@ def _intercept(vetted: Callable[[str | None], str | None]) -> None:
     def putenv(name: Any, value: Any) -> None:
         if not is_mask(name):
             put(name, value)
-        elif (kept := vetted(os.fsdecode(value))) is not None:
+            return
+        kept = vetted(os.fsdecode(value))
+        if kept is not None:
             put(name, kept)
 
     _install(Guarded, putenv)

@@ -16,7 +16,6 @@ from lightning_qdaq.analysis.loading import results_of
 from lightning_qdaq.analysis.results import SweepResults
 from lightning_qdaq.backends.registry import review_jobs
 from lightning_qdaq.code.units import to_stored
-from lightning_qdaq.command.command import Command
 from lightning_qdaq.console import messages
 from lightning_qdaq.console.live_view import LiveView
 from lightning_qdaq.console.screens import Screen, choose_screen
@@ -25,13 +24,13 @@ from lightning_qdaq.errors import FolderError, QdaqError, SweepError, warn
 from lightning_qdaq.process.limits import explaining_limits
 from lightning_qdaq.runtime.environment import SUPERVISOR_VARIABLE
 from lightning_qdaq.runtime.messages import Rules, Setup
-from lightning_qdaq.snapshot.bundle import Bundle, bundle
 from lightning_qdaq.store.events import Call, Finished, Outcome
 from lightning_qdaq.store.folder import SweepFolder
 from lightning_qdaq.sweep.cleaning import Cleaning
 from lightning_qdaq.sweep.plan import Plan
 from lightning_qdaq.sweep.scheduler import Scheduler
 from lightning_qdaq.sweep.score_check import ScoreCheck
+from lightning_qdaq.sweep.sending import Shipment
 from lightning_qdaq.sweep.steering import Steering
 from lightning_qdaq.sweep.strategies import make_agenda
 from lightning_qdaq.sweep.time_limit import TimeLimit
@@ -70,7 +69,7 @@ def execute(
     """
     _refuse_rerun_by_lightning()
     backend, role = plan.backend, plan.role
-    bundled = _bundle(plan)
+    shipment = Shipment.prepare(plan)
     code = CallCode(plan, folder)
     screen = choose_screen(
         redraw=plan.options.progress and role.lasts and not backend.is_in_process
@@ -78,7 +77,7 @@ def execute(
     call = None
     try:
         with explaining_limits(), backend.connected(plan.size), _opened(plan, folder) as opened:
-            call = _Call(plan, opened, screen, bundled, code)
+            call = _Call(plan, opened, screen, shipment, code)
             results = call.run()
         call.say_how_it_ended(results, resume_hint if role.lasts else "")
         # Someone who only asks for best_params would never see them.
@@ -86,6 +85,7 @@ def execute(
             for doubt in results.warnings:
                 screen.say(f"Warning: {doubt}")
     finally:
+        shipment.close()
         screen.catch_up(_LAST_WORDS_SECONDS if call and call.signals else None)
     if call.scheduler is None:
         return Ending(results, None)
@@ -108,7 +108,7 @@ class _Call:
     """One call into a folder. It has no ``scheduler`` if the folder held all of its trials."""
 
     def __init__(
-        self, plan: Plan, folder: SweepFolder, screen: Screen, bundled: Bundle, code: CallCode
+        self, plan: Plan, folder: SweepFolder, screen: Screen, shipment: Shipment, code: CallCode
     ) -> None:
         self._plan, self._folder, self._screen = plan, folder, screen
         self._out = folder.root if _keeps_folder(plan) else None
@@ -116,8 +116,8 @@ class _Call:
             _refuse_beside_jobs(folder)
         self._code, self._review = code, code.freeze(folder)
         rules = replace(begin_call(plan, folder, self._review), code=code.for_trials())
-        needs_torch = not isinstance(plan.options.fn, Command)
-        self._setup = Setup(rules, bundled.function, bundled.process, needs_torch, folder.guard)
+        self._shipment, task = shipment, shipment.task
+        self._setup = Setup(rules, task, shipment.process, task.needs_program, folder.guard)
         self._clock = steady_clock()
         self._began = self._clock()
         self._agenda = make_agenda(plan, folder)
@@ -170,6 +170,8 @@ class _Call:
 
     def _schedule(self) -> None:
         plan, folder = self._plan, self._folder
+        for remark in self._shipment.remarks_for(folder):
+            self._screen.say(remark)
         view = LiveView(self._screen, folder.state, self._clock, verbose=plan.options.progress)
         view.kept = self._agenda.kept
         if plan.role.is_ranked and plan.options.mode:
@@ -179,6 +181,7 @@ class _Call:
                 self._screen.never_wait()  # Only now: a process with a thread cannot be forked.
             code = CodeWatch(plan, folder, self._code, self._clock)
             self.scheduler = Scheduler(plan, folder, self._agenda, runner, view, code, self._clock)
+            self.scheduler.pack_arguments = self._shipment.task.pack_arguments
             self.scheduler.periodic_tasks += [Steering(self.scheduler), self._cleaning]
             if plan.options.max_time is not None:
                 seconds = checks.duration("max_time", plan.options.max_time)
@@ -246,14 +249,6 @@ def begin_call(plan: Plan, folder: SweepFolder, review: Review) -> Rules:
         prunes=plan.prunes,
         out=folder.root if plan.role.lasts else None,
     )
-
-
-def _bundle(plan: Plan) -> Bundle:
-    configs = [*plan.folds, *(trial.params for trial in plan.trials)]
-    values = [value for params in configs for value in params.values()]
-    others: list[tuple[str, object]] = [("A parameter", list({id(v): v for v in values}.values()))]
-    others += [(trial.name, trial.function) for trial in plan.trials if trial.function]
-    return bundle(plan.options.fn, others, must_travel=not plan.backend.is_in_process)
 
 
 def _refuse_beside_jobs(folder: SweepFolder) -> None:

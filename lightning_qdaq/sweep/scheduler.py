@@ -12,7 +12,7 @@ from lightning_qdaq.errors import FolderError, QdaqError, ScoreError
 from lightning_qdaq.outcomes import FAILED, Reason
 from lightning_qdaq.runtime.diagnosis import is_out_of_memory
 from lightning_qdaq.runtime.messages import Assignment
-from lightning_qdaq.snapshot.pickling import serialize
+from lightning_qdaq.snapshot.task import Task
 from lightning_qdaq.store.events import Cause, Doubt, Notice, Outcome, Progress, Report, Start, Used
 from lightning_qdaq.store.folder import SweepFolder
 from lightning_qdaq.store.record import Record
@@ -42,6 +42,7 @@ class Scheduler:
         was_told_to_stop: Nothing starts, and the sweep ends when its running trials have.
         periodic_tasks: Each is called once per turn of the loop, and must not block.
         last_outcome: The outcome of the attempt that ended last.
+        pack_arguments: Pickles a trial's parameters and its function for the runner.
     """
 
     def __init__(
@@ -67,6 +68,7 @@ class Scheduler:
         self.was_told_to_stop = False
         self.periodic_tasks: list[Callable[[], None]] = []
         self.last_outcome: Outcome | None = None
+        self.pack_arguments = Task(options.fn).pack_arguments
 
         self._options = options
         self._backend = plan.backend
@@ -219,7 +221,7 @@ class Scheduler:
             attempt=len(record.attempts),
             dir=trial_folder,
             log=state.log(record),
-            arguments=serialize((trial.params, trial.function)),
+            arguments=self.pack_arguments(trial.params, trial.function),
             marks=_steps_and_epochs(record),
             slot=lane.slot,
             gpus=lane.gpus,

@@ -295,7 +295,8 @@ def test_a_trial_ends_as_a_program_does():
             global plain, zipped
             plain, zipped = open("plain.txt", "w"), gzip.open("zipped.gz", "wt")
             atexit.register(lambda: [show("exit handler"), plain.write("a"), zipped.write("b")])
-            threading.Thread(target=lambda: threading.main_thread().join() or show("thread")).start()
+            main = threading.main_thread()
+            threading.Thread(target=lambda: main.join() or show("thread")).start()
             raise KeyError("crash")
 
         run(train)

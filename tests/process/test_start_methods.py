@@ -1,8 +1,9 @@
-"""A real script with no ``__main__`` guard: its trials cannot tell how they were started."""
+"""A real script with no ``__main__`` guard: its trials are alike, however they start."""
 
 import json
 import os
 import random
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -31,8 +32,8 @@ torch.set_default_dtype(torch.float64)
 torch.use_deterministic_algorithms(True, warn_only=True)
 settings.WIDTH = 8
 if sys.argv[1] == "threads":
-    torch.set_num_threads(2)
-    (torch.ones(2**20) * 2).sum()
+    import threading
+    threading.Thread(target=threading.Event().wait, name="prefetch", daemon=True).start()
 
 class Layer(torch.nn.ReLU):
     pass
@@ -76,12 +77,16 @@ def test_a_trial_has_the_callers_settings_and_nothing_of_other_trials(method, ca
     Path("main.py").write_text(SCRIPT)
     Path("settings.py").write_text("WIDTH = 1\n")
     os.environ["QDAQ_START_METHOD"] = method
-    output = subprocess.check_output([sys.executable, "main.py", caller], text=True)
-    first_line, last_line = output.splitlines()
+    command = [sys.executable, "main.py", caller]
+    run = subprocess.run(command, text=True, capture_output=True, check=True)
+    first_line, last_line = run.stdout.splitlines()
     error, seen = json.loads(last_line)
 
     generator = torch.Generator().manual_seed(3)
     assert first_line == "the script runs"
+    causes = {"threads": ["the thread 'prefetch' is running here"], "clean": []}[caller]
+    causes += ["QDAQ_START_METHOD is spawn"] * (method == "spawn")
+    assert re.findall("cannot inherit this process, because (.*?)[.]", run.stderr) == causes
     assert 'main.py", line 28, in fn\n    raise KeyError("in the script")' in error
     assert seen == {
         "visits": 1,
@@ -96,8 +101,8 @@ def test_a_trial_has_the_callers_settings_and_nothing_of_other_trials(method, ca
         "matmul": "medium",
         "dtype": "torch.float64",
         "determinism": 1,
-        "start_method": None,
-        "handlers": 0,
+        "start_method": "spawn",
+        "handlers": 1,
         "cwd": os.getcwd(),
         "argv": ["main.py", caller],
         "forked_from_caller": (method, caller) == ("auto", "clean"),

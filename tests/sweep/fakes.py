@@ -61,7 +61,7 @@ class FakeRunner(Runner):
         return lane
 
     def start(self, lane, assignment, listener):
-        params = deserialize(assignment.arguments, register=False)[0]
+        params = deserialize(assignment.arguments)[0]
         attempt = Attempt(params, assignment.seed, assignment.attempt, lane.slot, self.now)
         self.attempts.append(attempt)
         self._running[lane.index] = attempt, self._script(attempt)

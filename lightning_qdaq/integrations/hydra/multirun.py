@@ -37,7 +37,6 @@ from lightning_qdaq.integrations.hydra.sweepers import SweeperTraits
 from lightning_qdaq.options import Options
 from lightning_qdaq.outcomes import TrialResult
 from lightning_qdaq.process.pool import start_method
-from lightning_qdaq.snapshot.modules import ProjectModules
 from lightning_qdaq.snapshot.process_state import ProcessState
 from lightning_qdaq.store.folder import SweepFolder
 from lightning_qdaq.sweep.execution import execute
@@ -47,7 +46,7 @@ from lightning_qdaq.text import counted, printable
 log = logging.getLogger(__name__)
 
 _RESUME = "To resume, run the same command again with hydra.sweep.dir={out}"
-_NVML_CHECK = "PYTORCH_NVML_BASED_CUDA_CHECK"  # With it, imports that look for GPUs start no CUDA.
+
 # Hydra never tells a launcher that the sweep is over. So a folder is let go when its launcher is
 # collected, or when this process asks for it again: a traceback may keep a launcher for long.
 _releases: dict[str, Callable[[], object]] = {}
@@ -267,13 +266,7 @@ def _one_for_each_row(answers: list[JobReturn], count: int) -> list[JobReturn]:
 @cache
 def _warm_up() -> None:
     """Import once what each batch's template would, since those are forks of this process."""
-    is_set = _NVML_CHECK in os.environ
-    os.environ.setdefault(_NVML_CHECK, "1")
-    try:
-        ProcessState.capture(ProjectModules()).load_torch()
-    finally:
-        if not is_set:
-            del os.environ[_NVML_CHECK]
+    ProcessState.capture().load_torch()
 
 
 def _plain(known: Mapping[str, object], settings: Mapping[str, Any]) -> dict[str, Any]:
