@@ -16,6 +16,7 @@ from lightning_qdaq.snapshot.task import Task
 from lightning_qdaq.store.events import Cause, Doubt, Notice, Outcome, Progress, Report, Start, Used
 from lightning_qdaq.store.folder import SweepFolder
 from lightning_qdaq.store.record import Record
+from lightning_qdaq.sweep.attempts import ActiveAttempt, OutcomeJudge, is_disk_full
 from lightning_qdaq.sweep.health import SlotKey
 from lightning_qdaq.sweep.interrupts import Interrupts
 from lightning_qdaq.sweep.packing import Packing
@@ -25,7 +26,6 @@ from lightning_qdaq.sweep.retries import Retries
 from lightning_qdaq.sweep.score_check import ScoreCheck
 from lightning_qdaq.sweep.space import TrialSpec
 from lightning_qdaq.sweep.strategies.agenda import Agenda, Next
-from lightning_qdaq.sweep.verdicts import Running, Verdicts, is_disk_full
 from lightning_qdaq.sweep.versions.edits import CodeWatch
 from lightning_qdaq.text import counted, show_slot
 
@@ -63,7 +63,7 @@ class Scheduler:
         self.clock = clock
         self.retries = Retries(options.retries)
         self.interrupts = Interrupts(runner.on_signal)
-        self.running: dict[int, Running] = {}
+        self.running: dict[int, ActiveAttempt] = {}
         self.is_paused = folder.ownership.claim.activity == "paused"
         self.was_told_to_stop = False
         self.periodic_tasks: list[Callable[[], None]] = []
@@ -72,7 +72,7 @@ class Scheduler:
 
         self._options = options
         self._backend = plan.backend
-        self._verdicts = Verdicts(needs_number=bool(options.search and not options.monitor))
+        self._judge = OutcomeJudge(needs_number=bool(options.search and not options.monitor))
         self._score_check = ScoreCheck(plan, folder.state)
         self._code = code
         self._packs_by_memory = options.trials_per_device == "auto"
@@ -183,7 +183,7 @@ class Scheduler:
         record = self.folder.state.records[trial.id]
         assignment = self._record_start(trial, record, lane)
 
-        attempt = Running(trial, record, tuple(lane.slot))
+        attempt = ActiveAttempt(trial, record, tuple(lane.slot))
         for other in self.running.values():
             if lane.gpus and other.slot == attempt.slot:
                 other.had_company = True
@@ -280,18 +280,18 @@ class Scheduler:
 
     # Ending attempts
 
-    def _record_end(self, attempt: Running, outcome: Outcome) -> None:
+    def _record_end(self, attempt: ActiveAttempt, outcome: Outcome) -> None:
         ended_at = self.clock()
         if outcome.seconds:  # A launcher that was suspended hears of the end late.
             ended_at = min(ended_at, attempt.record.attempts[-1].start + outcome.seconds)
         if outcome.status in FAILED:
             outcome = self._excuse_if_not_its_fault(attempt, outcome)
-        outcome = self._verdicts.judge(attempt, outcome, signalled=bool(self.interrupts.received))
+        outcome = self._judge.judge(attempt, outcome, signalled=bool(self.interrupts.received))
         self.last_outcome = outcome
         self._code.record(attempt.record)
         self.folder.record_fact(attempt.record, outcome, ended_at)
 
-    def _excuse_if_not_its_fault(self, attempt: Running, failure: Outcome) -> Outcome:
+    def _excuse_if_not_its_fault(self, attempt: ActiveAttempt, failure: Outcome) -> Outcome:
         """Turn a failure by a full disk or a crowded GPU into an interruption: it uses no retry."""
         self.folder.ownership.renew()
         root = self.folder.root
@@ -309,14 +309,13 @@ class Scheduler:
             return Outcome("interrupted", error="It ran out of memory in company, and runs alone.")
         return failure
 
-    def _note_failure(self, attempt: Running) -> list[TrialSpec]:
+    def _note_failure(self, attempt: ActiveAttempt) -> list[TrialSpec]:
         """Count a failure against the trial's retries. Return the trials that now have none."""
         if attempt.record.is_unscored or attempt.is_caused_by(Reason.HOPELESS):
             return [attempt.trial]  # Another attempt would end in the same way.
-        error = attempt.record.error or ""
-        return self.retries.failed(attempt.trial, attempt.slot, error, self.clock())
+        return self.retries.failed(attempt.trial, attempt.slot, attempt.record, self.clock())
 
-    def _note_success(self, attempt: Running) -> list[TrialSpec]:
+    def _note_success(self, attempt: ActiveAttempt) -> list[TrialSpec]:
         """Learn from a success how much memory trials need, and which GPUs are healthy.
 
         Returns:
