@@ -54,7 +54,8 @@ def _plain_kernel(monkeypatch, tmp_path):
 
 def test_every_notebook_is_run_here_and_stored_without_outputs():
     paths = sorted(NOTEBOOKS.glob("*.ipynb"))
-    assert [path.stem for path in paths] == ["callbacks-and-metric", "cifar-data", "race", "sweep"]
+    names = ["callbacks-and-metric", "cifar-data", "race", "study", "sweep"]
+    assert [path.stem for path in paths] == names
     for path in paths:
         cells = nbformat.read(path, as_version=4).cells
         assert not any(cell.get("outputs") or cell.get("execution_count") for cell in cells)
@@ -95,8 +96,11 @@ def test_a_sweep_of_a_model_from_a_cell():
     assert running.startswith("Running 4 trials")
     assert closing == "Finished: 4 completed."
     assert any(frame.startswith("cpu  lr=0.001 seed=0") for frame in run.frames)
+    assert any(frame.startswith("Open: lr=") for frame in run.frames)
     for frame in filter(None, run.frames):
-        *trials, totals = frame.splitlines()
+        *lines, totals = frame.splitlines()
+        trials = [line for line in lines if line.startswith("cpu ")]
+        assert lines == trials or lines[0].startswith(("Open: ", "Decided: "))
         assert re.fullmatch(r"\d of 4 done, 0 failed(, about .* left)?", totals)
         for line in trials:
             assert re.fullmatch(r"cpu  lr=\S+ seed=\d *(epoch \d(  val_acc [\d.]+)?)?", line)
@@ -123,3 +127,15 @@ def test_a_race_from_the_sweep_to_the_table():
     assert re.search(r"toprule\n.* & Validation .*\n.midrule\n.*textbf", run.text("to_latex"))
     assert re.search(r"The race: [56] trials.*\nThe full grid: 6 trials", run.text("full = "))
     assert Path("runs/race-synthetic/race.html").is_file()
+
+
+def test_a_study_from_one_sweep_to_the_table_the_figure_and_the_sentence():
+    settings = """
+RATES, SEEDS, NEW_SEEDS, IMAGES, EPOCHS = {"sgd": [0.0, 0.1], "adamw": [0.01]}, 2, 2, 400, 1
+DATASETS = {"synthetic": {"name": "synthetic", "train_size": IMAGES}}"""
+    run = Run("study", settings=settings)
+    cell = r"(\\textbf\{)?[\d.]+ \$\\pm\$ [\d.]+\}? \\\\"
+    assert re.search(rf"SGD & {cell}\nAdamW & {cell}\n.bottomrule", run.text("to_latex"))
+    assert len(run.pictures("study.plot(")) == 1
+    assert re.match("synthetic: Mean test_acc .* Welch's t-test, p ", run.text("compare("))
+    assert Path("runs/study-synthetic/report.html").is_file()

@@ -24,22 +24,10 @@ class Part:
 
 
 def merge(parts: Sequence[Part]) -> tuple[list[TrialResult], Design]:
+    """Return the trials and the design of all folders together."""
     versions = _Versions(parts)
-    chosen: dict[tuple[str | None, str], TrialResult] = {}
-    confirming, calls = set(), 0
-    for part in parts:
-        for trial in (*part.trials, *part.design.confirming):
-            code = versions.of_part(part)
-            if trial.stale and (maker := versions.that_made(part, trial)):
-                code, trial = versions.of_part(maker), replace(trial, stale=False)
-            # The timeline shows the folders' calls one after another.
-            spans = tuple(replace(span, call=span.call + calls) for span in trial.spans)
-            trial = replace(trial, spans=spans) if calls else trial
-            copies = chosen.get((code, trial.id), trial), trial
-            chosen[code, trial.id] = min(copies, key=_preference)
-        confirming |= {trial.id for trial in part.design.confirming}
-        calls += len(part.state.calls)
-
+    chosen = _one_copy_of_each(parts, versions)
+    confirming = {trial.id for part in parts for trial in part.design.confirming}
     ranked = {key: trial for key, trial in chosen.items() if trial.id not in confirming}
     seeds = Counter(
         (code, trial.config_id) for (code, _), trial in ranked.items() if trial.attempts
@@ -72,12 +60,35 @@ def merge(parts: Sequence[Part]) -> tuple[list[TrialResult], Design]:
     return list(ranked.values()), design
 
 
+def _one_copy_of_each(
+    parts: Sequence[Part], versions: _Versions
+) -> dict[tuple[str | None, str], TrialResult]:
+    """Return the copy that counts of each trial, by the name of its code and by its id."""
+    chosen: dict[tuple[str | None, str], TrialResult] = {}
+    earlier_calls = 0
+    for part in parts:
+        for trial in (*part.trials, *part.design.confirming):
+            code = versions.of_part(part)
+            maker = versions.that_made(part, trial) if trial.stale else None
+            if maker:
+                code = versions.of_part(maker)
+                trial = replace(trial, stale=False)
+            if earlier_calls:  # The timeline shows the folders' calls one after another.
+                spans = (replace(span, call=span.call + earlier_calls) for span in trial.spans)
+                trial = replace(trial, spans=tuple(spans))
+            rival = chosen.get((code, trial.id))
+            if rival is None or _preference(trial) < _preference(rival):
+                chosen[code, trial.id] = trial
+        earlier_calls += len(part.state.calls)
+    return chosen
+
+
 def _preference(trial: TrialResult) -> tuple[int, bool]:
     return _PROGRESS.get(trial.status, 3), trial.stale
 
 
 def _still_dropped(part: Part, code: str | None, seeds: Counter[Config]) -> dict[Config, str]:
-    """A drop no longer matters once other folders have made up for the seeds that it saved."""
+    """Return the folder's drops, but for those whose missing seeds other folders have."""
     own = Counter(trial.config_id for trial in part.trials)
     full = max(own.values(), default=0)
     return {
@@ -95,8 +106,9 @@ class _Versions:
         for part in parts:
             group = next((g for g in self._groups if not any(_changes(p, part) for p in g)), None)
             if group is None:
-                self._groups.append(group := [])
-            group.append(part)
+                self._groups.append([part])
+            else:
+                group.append(part)
         roots = [group[0].state.root for group in self._groups]
         are_distinct = len({root.name for root in roots}) == len(roots)
         self._names = [root.name if are_distinct else str(root) for root in roots]
@@ -110,7 +122,7 @@ class _Versions:
         return self._name_of[part.state.root]
 
     def that_made(self, part: Part, trial: TrialResult) -> Part | None:
-        """A folder that still has the code of a trial that is stale in its own."""
+        """Return a folder that still has the code of a trial that is stale in its own."""
         record, history = part.state.records[trial.id], part.state.code
         firsts = (group[0] for group in self._groups)
         return next((p for p in firsts if not history.changes(record, p.state.code.current)), None)

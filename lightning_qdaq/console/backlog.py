@@ -43,7 +43,7 @@ class Backlog:
         self._thread.join(timeout)
 
     def _write_all(self) -> None:
-        while (data := self._texts.get()) is not None:
+        for data in iter(self._texts.get, None):
             with suppress(OSError):
                 while data:
                     try:

@@ -99,7 +99,10 @@ class Notebook(Screen):
 
 
 def choose_screen(*, redraw: bool) -> Screen:
-    """``redraw`` is false if there is no live view, or if trials write to the terminal too."""
+    """Return the screen for where this process's output goes.
+
+    ``redraw`` is false if there is no live view, or if trials write to the terminal too.
+    """
     shell = getattr(sys.modules.get("IPython"), "get_ipython", lambda: None)()
     if hasattr(shell, "kernel") and "IPython.display" in sys.modules:
         return Notebook(sys.stdout) if redraw else Screen(sys.stdout)  # Errors would be red.

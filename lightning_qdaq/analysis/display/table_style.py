@@ -38,34 +38,38 @@ class Style:
 
 
 def check_style(style: Style, metrics: Sequence[str]) -> None:
+    """Refuse an option of the wrong kind, or one that names another metric than ``metrics``."""
+
     def refuse(option: str, expected: str) -> ArgumentError:
         return ArgumentError(f"{option} is {expected}, not {getattr(style, option)!r}.")
 
     digits, bold, percent = style.digits, style.bold, style.percent
-    counts = digits.values() if isinstance(digits, Mapping) else [0 if digits is None else digits]
-    if any(type(count) is not int or count < 0 for count in counts):
+    counts = list(digits.values()) if isinstance(digits, Mapping) else [digits]
+    if digits is not None and any(type(count) is not int or count < 0 for count in counts):
         raise refuse("digits", "a number of decimals, such as 2, or one for each metric")
-    if not (
-        all(mode in ("min", "max") for mode in bold.values())
-        if isinstance(bold, Mapping)
-        else bold in (True, False, "tied")
-    ):
+    if isinstance(digits, Mapping):
+        check_names("digits", digits, metrics, "metric")
+
+    if isinstance(bold, Mapping):
+        is_valid = all(mode in ("min", "max") for mode in bold.values())
+        check_names("bold", bold, metrics, "metric")
+    else:
+        is_valid = bold in (True, False, "tied")
+    if not is_valid:
         raise refuse("bold", "True, 'tied', or a mode for each metric, such as {'acc': 'max'}")
+
     if not isinstance(percent, bool | Collection):
         raise refuse("percent", "True, or the metrics to show as percentages")
-    if style.names is not None and not (
-        isinstance(style.names, Mapping) and all(isinstance(t, str) for t in style.names.values())
-    ):
-        raise refuse("names", "a title for each column, such as {'lr': 'Learning rate'}")
-    if style.columns is not None and not (
-        isinstance(style.columns, list | tuple) and style.columns
-    ):
-        raise refuse("columns", "a list of the columns to show, such as ['lr', 'val_acc']")
-    for option, value in (("digits", digits), ("bold", bold)):
-        check_names(option, value if isinstance(value, Mapping) else (), metrics, "metric")
     if not isinstance(percent, bool):
         named = [percent] if isinstance(percent, str) else percent
         check_names("percent", named, metrics, "metric")
+
+    names = {} if style.names is None else style.names
+    if not isinstance(names, Mapping) or not all(isinstance(t, str) for t in names.values()):
+        raise refuse("names", "a title for each column, such as {'lr': 'Learning rate'}")
+    is_list = isinstance(style.columns, list | tuple)
+    if style.columns is not None and not (is_list and style.columns):
+        raise refuse("columns", "a list of the columns to show, such as ['lr', 'val_acc']")
 
 
 def check_names(option: str, names: Collection[str], known: Collection[str], noun: str) -> None:

@@ -73,7 +73,7 @@ class TimeReport:
 
 
 def call_limits(stays: Iterable[Stay]) -> dict[int, tuple[float, float]]:
-    """Each call's first start and last end."""
+    """Return each call's first start and last end."""
     limits: dict[int, tuple[float, float]] = {}
     for stay in stays:
         start, end = limits.get(stay.call, (stay.start, stay.end))
@@ -107,7 +107,7 @@ def timeline(trials: Iterable[TrialResult]) -> list[Stay]:
 
 
 def place_names(stays: Iterable[Stay]) -> dict[tuple[tuple[int | str, ...], int], str]:
-    """A name for each slot and place, GPUs first and in order."""
+    """Return a name for each slot and place, GPUs first and in order."""
     places = {(stay.slot, stay.place) for stay in stays}
     ordered = sorted(places, key=lambda key: ([(isinstance(d, str), d) for d in key[0]], key[1]))
     return {
@@ -159,7 +159,7 @@ def phase_table(report: TimeReport) -> Table:
 
 
 def _by_device(stays: Sequence[Stay]) -> dict[str, list[Stay]]:
-    """A GPU is one device whichever slots include it; CPU slots have only their place."""
+    """Return the attempts on each GPU, whichever slots include it, and on each CPU slot."""
     gpus = defaultdict(list)
     names = place_names(stays)
     others: dict[str, list[Stay]] = {name: [] for name in names.values()}

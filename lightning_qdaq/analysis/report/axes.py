@@ -21,7 +21,7 @@ class Axis:
     log: bool = False
 
     def fraction(self, value: float) -> float:
-        """Where ``value`` lies, from 0 to 1. What lies outside is held at the edge."""
+        """Return where ``value`` lies, from 0 to 1. What lies outside is held at the edge."""
         if self.log:
             value = math.log10(value) if value > 0 else self.low
         return min(1.0, max(0.0, (value - self.low) / (self.high - self.low)))
@@ -30,7 +30,7 @@ class Axis:
 def number_axis(
     title: str, values: Iterable[float], *, log: bool = False, whole: bool = False
 ) -> Axis:
-    """An axis that holds ``values``. With ``whole``, only whole numbers are labelled."""
+    """Return an axis that holds ``values``. With ``whole``, only whole numbers are labelled."""
     known = [math.log10(value) if log else value for value in values if not math.isnan(value)]
     low, high = min(known, default=0.0), max(known, default=1.0)
     if high - low <= max(abs(high) * 1e-9, 1e-300):
@@ -50,7 +50,7 @@ def number_axis(
 
 
 def category_axis(title: str, labels: Sequence[str], *, downwards: bool = False) -> Axis:
-    """An axis with the labels at 0, 1, 2 and so on."""
+    """Return an axis with the labels at 0, 1, 2 and so on."""
     ends = (-0.5, len(labels) - 0.5)
     low, high = reversed(ends) if downwards else ends
     return Axis(title, low, high, list(enumerate(labels)))

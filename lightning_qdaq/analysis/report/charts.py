@@ -112,7 +112,7 @@ def curve_chart(data: Curves) -> Chart:
 
 
 def parameter_chart(summary: Summary, name: str, cells: Sequence[str]) -> Chart:
-    """A dot per completed trial. ``cells`` has the parameter's text in each row of ``summary``."""
+    """Draw a dot per completed trial. ``cells`` has the parameter's text in each row."""
     values = {
         cell: drawable(row.params.get(name)) for cell, row in zip(cells, summary, strict=True)
     }

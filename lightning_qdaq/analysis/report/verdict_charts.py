@@ -23,7 +23,7 @@ _TELLING = ("failed", "timeout", "cancelled", "pruned", "running", "interrupted"
 def interval_chart(
     rows: Sequence[Row], labels: Sequence[str], colours: Sequence[str], metric: str
 ) -> Chart | None:
-    """Each row's seeds, their mean and its interval. Nothing unless some row has an interval."""
+    """Draw each row's seeds, their mean and its interval, if some row has an interval."""
     drawn = [i for i, row in enumerate(rows) if not math.isnan(drawable(row.mean))][:MOST_INTERVALS]
     ends = {i: [drawable(end) for end in rows[i].interval] for i in drawn}
     if all(math.isnan(low) for low, _ in ends.values()):
@@ -52,12 +52,13 @@ def interval_chart(
 
 
 def race_chart(rows: Sequence[Row], labels: Sequence[str], metric: str) -> Chart | None:
-    """Each row's mean as its seeds came in. A cross ends that of a row that was dropped."""
+    """Draw each row's mean as its seeds came in. A cross ends that of a row that was dropped."""
     paths = {}
     for rank, row in enumerate(rows[:_MOST_PATHS]):
         scores = _seed_scores(row)
         means = [statistics.fmean(scores[: count + 1]) for count in range(len(scores))]
-        if points := [(count, m) for count, m in enumerate(means, 1) if not math.isnan(m)]:
+        points = [(count, mean) for count, mean in enumerate(means, 1) if not math.isnan(mean)]
+        if points:
             paths[rank] = points
     if not paths:
         return None
@@ -75,7 +76,7 @@ def race_chart(rows: Sequence[Row], labels: Sequence[str], metric: str) -> Chart
 
 
 def seeds_chart(rows: Sequence[Row], labels: Sequence[str]) -> Chart:
-    """A cell for each seed that a row has. What stays empty was saved."""
+    """Draw a cell for each seed that a row has. What stays empty was saved."""
     rows, most = rows[:MOST_LANES], max(row.expected for row in rows)
     ticks = number_axis("", [1, most], whole=True).ticks
     chart = Chart(
