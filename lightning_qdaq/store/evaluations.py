@@ -13,7 +13,7 @@ from typing import Any
 
 from lightning_qdaq.outcomes import TrialResult
 from lightning_qdaq.store import paths
-from lightning_qdaq.store.events import Definition, Event, Subject
+from lightning_qdaq.store.events import Event, Outcome, Subject, TrialEvent
 from lightning_qdaq.store.journal import read_events
 from lightning_qdaq.store.record import Record
 from lightning_qdaq.store.state import SweepState
@@ -42,7 +42,7 @@ def subject_of(trial: TrialResult, checkpoint: Path, root: Path) -> Subject:
     """Return the description of the checkpoint of a trial, whose sweep lies in ``root``."""
     status = checkpoint.stat()
     return Subject(
-        training=_training(trial, root),
+        training=_training(trial),
         checkpoint=_stored_path(checkpoint, root),
         score=repr(trial.score),
         size=status.st_size,
@@ -56,7 +56,7 @@ def still_holds(subject: Subject, trial: TrialResult, root: Path) -> bool:
     It still does once the checkpoint is deleted. It does not if the trial was trained again, or if
     another monitor or score has made another of its checkpoints the scored one.
     """
-    if trial.status != "completed" or _training(trial, root) != subject["training"]:
+    if trial.status != "completed" or _training(trial) != subject["training"]:
         return False
     if trial.checkpoint is None or repr(trial.score) == subject["score"]:
         return True
@@ -68,24 +68,28 @@ def read_evaluations(root: Path) -> list[Evaluation]:
     found = []
     for journal in (root / paths.EVALUATIONS).glob(f"*/{paths.JOURNAL}"):
         state = SweepState(journal.parent)
-        replaced: list[Record] = []
-        state.replay(_noting_replaced(read_events(journal), state, replaced))
+        ended: list[Record] = []
+        state.replay(_noting_ended(read_events(journal), state, ended))
         if state.calls:
-            found.append((state.calls[0].time, _evaluation(state, replaced)))
+            found.append((state.calls[0].time, _evaluation(state, ended)))
     return [evaluation for _, evaluation in sorted(found, key=lambda pair: pair[0])]
 
 
-def _noting_replaced(
-    events: Iterable[Event | int], state: SweepState, replaced: list[Record]
+def _noting_ended(
+    events: Iterable[Event | int], state: SweepState, ended: list[Record]
 ) -> Iterator[Event | int]:
-    """Pass the events on, and add to ``replaced`` each record that one of them starts afresh."""
+    """Pass the events on, and add to ``ended`` the record of each run that ends.
+
+    The state itself forgets a record when its trial starts afresh.
+    """
     for event in events:
-        if isinstance(event, Definition) and event.id in state.records:
-            replaced.append(state.records[event.id])
+        match event:
+            case TrialEvent(fact=Outcome()) if event.id in state.records:
+                ended.append(state.records[event.id])
         yield event
 
 
-def _evaluation(state: SweepState, replaced: list[Record]) -> Evaluation:
+def _evaluation(state: SweepState, ended: list[Record]) -> Evaluation:
     """Join the runs of the latest code with what earlier code reported under other names.
 
     Two functions can have one name, as lambdas do, and the second must not erase the first's
@@ -93,16 +97,11 @@ def _evaluation(state: SweepState, replaced: list[Record]) -> Evaluation:
     values of two versions.
     """
     name = state.root.name
-    current, outdated = [], list(replaced)
-    for record in state.records.values():
-        if state.code.changes(record):
-            outdated.append(record)
-        else:
-            current.append(record)
+    current = [record for record in state.records.values() if not state.code.changes(record)]
     latest = list(_measurements(current, name))
     renewed = {metric for each in latest for metric in each.metrics}
     earlier = []
-    for each in _measurements(outdated, name):
+    for each in _measurements(ended, name):
         metrics = {metric: v for metric, v in each.metrics.items() if metric not in renewed}
         earlier.append(Measurement(each.trial_id, each.subject, metrics))
     return Evaluation(name, [*earlier, *latest])
@@ -120,8 +119,8 @@ def _measurements(records: Iterable[Record], name: str) -> Iterator[Measurement]
         yield Measurement(record.trial.id, record.trial.evaluates, metrics)
 
 
-def _training(trial: TrialResult, root: Path) -> str:
-    return f"{_stored_path(trial.dir or root, root)}:{trial.attempts}"
+def _training(trial: TrialResult) -> float:
+    return trial.spans[-1].start if trial.spans else 0.0
 
 
 def _stored_path(path: Path, root: Path) -> str:

@@ -206,12 +206,12 @@ class Subject(TypedDict):
     """The weights that an evaluation is given. Paths are relative to the evaluated sweep's folder.
 
     Attributes:
-        training: The trial's folder and its number of attempts. Training again changes one of them.
+        training: When the trial's last attempt began, which training again changes.
         score: The trial's score, as text so that NaN equals NaN.
         modified: The checkpoint's time of change, in nanoseconds.
     """
 
-    training: str
+    training: float
     checkpoint: str
     score: str
     size: int

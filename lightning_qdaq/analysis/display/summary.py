@@ -127,7 +127,7 @@ def summarize(study: Study, metric: object, at: At, warnings: Sequence[str]) -> 
 
     notes = _merged_notes(study, notes_by_group)
     if len(study.groups) > 1:
-        notes.append(f"Each value of {' and '.join(design.by)} has a ranking of its own.")
+        notes.append(f"Grouped by {', '.join(design.by)}: each group has its own ranking.")
     if design.over:
         notes.append(f"A seed's value is its mean over {', '.join(design.over)}.")
     ranking = Ranking(
