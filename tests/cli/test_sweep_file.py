@@ -35,6 +35,18 @@ def test_a_programs_keys_reach_its_command():
     assert command.scrape["acc"].pattern == r"Top-1: ([\d.]+)"
     assert (command.metrics_file, command.per_rank) == ("{dir}/a.json", False)
     assert list(command.labels) == ["method"]
+    command = read("command: run", "cwd: '{dir}'", "last_checkpoint: a", "best_checkpoint: b").work
+    assert (command.cwd, command.last_checkpoint, command.best_checkpoint) == ("{dir}", "a", "b")
+
+
+def test_a_sweep_file_of_wandb_is_named_and_the_manuals_translation_is_read():
+    with pytest.raises(ArgumentError, match=r"Weights & Biases.*'Moving from W&B'"):
+        read("program: a.py", "method: bayes", "command: [ '${env}' ]", "parameters: {a: {min: 0}}")
+    page = (Path(__file__).parents[2] / "docs/other-tools.md").read_text("utf-8")
+    section = page.partition("\n## Moving from W&B\n")[2]
+    assert (
+        read(section.partition("```yaml")[2].partition("```")[0]).options["search"].n_trials == 30
+    )
 
 
 @pytest.mark.parametrize(

@@ -136,7 +136,7 @@ def folders():
 
 
 def test_the_manuals_program_ranks_by_seeds_and_resumes_to_the_same_weights():
-    page = ROOT / "docs/hydra.md"
+    page = ROOT / "docs/other-tools.md"
     program = blocks(page, "py")[0].replace("from model import Net", "from tests.sweeping import *")
     killed = "Net(cfg.lr, lambda epoch: epoch == 2 and not cfg.ckpt_path and KILL and die())"
     program = program.replace("Net(cfg.lr)", killed)
@@ -524,7 +524,7 @@ def test_the_launchers_options_are_those_of_run_sweep_and_in_the_manual():
     unfit = {"fn", "grid", "configs", "search", "out", "confirm"}
     own = {"seed_key": "seed", "rank_by_return": True, "on_change": "rerun", "seeds": None}
     assert {name: theirs[name] for name in theirs.keys() - unfit} | own == DEFAULTS
-    assert all(f"`{name}`" in (ROOT / "docs/hydra.md").read_text() for name in DEFAULTS)
+    assert all(f"`{name}`" in (ROOT / "docs/other-tools.md").read_text() for name in DEFAULTS)
 
 
 def test_another_hydra_program_imports_nothing_of_ours_but_the_plugin():

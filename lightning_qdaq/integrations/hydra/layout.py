@@ -154,7 +154,7 @@ def _move(source: Path, target: Path, sparing: Collection[Path]) -> None:
 def _location(config: DictConfig, number: int) -> tuple[str, str]:
     """Give the job ``number``, and return its ``hydra.sweep.dir`` and ``hydra.sweep.subdir``."""
     with read_write(config.hydra), open_dict(config.hydra):
-        config.hydra.job.id = config.hydra.job.num = number
+        config.hydra.job.id, config.hydra.job.num = str(number), number
     current: Any = HydraConfig.instance()
     before, current.cfg = current.cfg, config  # For ${hydra:job.num}.
     try:
