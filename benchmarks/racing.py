@@ -289,8 +289,8 @@ def main() -> None:
     groups = {"pruning": pruning, "racing": racing, "comparing": comparing, "optuna": beside_optuna}
     parser = argparse.ArgumentParser("python -m benchmarks.racing", description=__doc__)
     parser.add_argument("curves", nargs="?", type=Path, metavar="CURVES")
-    parser.add_argument("--sweeps", type=int, default=1000, help="the most of each simulation")
-    parser.add_argument("--repeats", type=int, default=40, help="the sweeps of each real task")
+    parser.add_argument("--sweeps", type=int, default=600, help="the most of each simulation")
+    parser.add_argument("--repeats", type=int, default=25, help="the sweeps of each real task")
     parser.add_argument("--only", choices=["real", *groups], help="one group of measures")
     parser.add_argument("--seed", type=int, default=0)
     arguments = parser.parse_args()

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from lightning_qdaq.analysis.display.table_style import Bold, Style, check_names, check_style
@@ -31,7 +31,8 @@ class Ranking:
         places: Each row's rank within its group, which it keeps in a slice.
         groups: The index of each row's group.
         by: The parameters that make the groups.
-        verdicts: A sentence for each group, or none at all.
+        verdicts: Gives a sentence for each group, or none at all. That takes SciPy, so it waits
+            until the table is shown.
         confirmations: What the new seeds have shown, for each group that had some.
     """
 
@@ -40,7 +41,7 @@ class Ranking:
     groups: tuple[int, ...]
     metrics: tuple[str, ...]
     by: tuple[str, ...] = ()
-    verdicts: tuple[str, ...] = ()
+    verdicts: Callable[[], Sequence[str]] = tuple
     notes: tuple[str, ...] = ()
     confirmations: tuple[str, ...] = ()
     warnings: tuple[str, ...] = ()
@@ -104,7 +105,7 @@ def make_table(ranking: Ranking, style: Style, limit: int | None = None, rest: s
         right={index for index, column in enumerate(columns) if column.right},
         notes=notes,
         bold={(row, index) for index, column in enumerate(columns) for row in column.bold},
-        lead=ranking.verdicts,
+        lead=ranking.verdicts(),
     )
 
 

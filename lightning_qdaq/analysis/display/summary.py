@@ -136,7 +136,7 @@ def summarize(study: Study, metric: object, at: At, warnings: Sequence[str]) -> 
         groups=tuple(group_indices),
         metrics=tuple(shown),
         by=design.by,
-        verdicts=tuple(study.verdict_lines),
+        verdicts=lambda: study.verdict_lines,
         notes=(*notes, *remarks),
         confirmations=tuple(confirmations),
         warnings=tuple(warnings),

@@ -185,7 +185,7 @@ def _summary(group: Group) -> Summary:
 
 def _table(summary: Summary) -> Table:
     """Return the ranking without its verdict and confirmation, which have their own places."""
-    ranking = replace(summary.ranking, verdicts=(), confirmations=())
+    ranking = replace(summary.ranking, verdicts=tuple, confirmations=())
     return make_table(ranking, Style(marks=True, intervals=True))
 
 

@@ -73,9 +73,9 @@ class Contest(Strategy):
         if self.is_over:
             return 0
         most = self.field.reserve + self._unasked * len(self._plan.seeds) * self._plan.width
-        if self._plan.prunes:
-            return most  # How many the budget allows depends on how early they end.
-        return int(max(min(most, self._budget.left), 0))
+        # A first trial that pauses leaves most of its cost to another.
+        may_pause = len(self._untried) + self._unasked if self._plan.prunes else 0
+        return int(max(min(most, self._budget.left + may_pause), 0))
 
     def decide(self) -> list[Decision]:
         # What the folder holds comes first, so that it counts before anything new is allowed.
