@@ -222,7 +222,7 @@ class Scheduler:
             dir=trial_folder,
             log=state.log(record),
             arguments=self.pack_arguments(trial.params, trial.function),
-            marks=_steps_and_epochs(record),
+            marks=_earlier_numbers(record),
             slot=lane.slot,
             gpus=lane.gpus,
             evaluated=trial.checkpoint,
@@ -346,13 +346,9 @@ class Scheduler:
             self.agenda.finished(trial)
 
 
-def _steps_and_epochs(record: Record) -> list[dict[str, float]]:
-    """Return each earlier report's ``step`` and ``epoch``, by which a retry finds its place."""
+def _earlier_numbers(record: Record) -> list[dict[str, float]]:
+    """Return the numbers of each earlier report, by which a retry finds its place."""
     return [
-        {
-            name: entry[name]
-            for name in ("step", "epoch")
-            if isinstance(entry.get(name), int | float)
-        }
+        {name: value for name, value in entry.items() if isinstance(value, int | float)}
         for entry in record.entries[: record.length]
     ]
