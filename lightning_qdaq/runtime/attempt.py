@@ -11,6 +11,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from lightning_qdaq.errors import TrialFailure
+from lightning_qdaq.outcomes import Reason
 from lightning_qdaq.runtime import diagnosis
 from lightning_qdaq.runtime.session import Context, Session
 from lightning_qdaq.runtime.shared_weights import guarding_weights
@@ -113,7 +114,8 @@ def _mark_attempt(context: Context) -> None:
 
 def _failed(error: BaseException) -> Outcome:
     if isinstance(error, TrialFailure):
-        return Outcome("failed", error=str(error), signalled=error.signalled)
+        reason = Reason.KILLED if error.killed else None
+        return Outcome("failed", error=str(error), signalled=error.signalled, reason=reason)
     frames = error.__traceback__.tb_next if error.__traceback__ else None
     text = "".join(traceback.format_exception(type(error), error, frames)).rstrip()
     text = diagnosis.without_escapes(text)

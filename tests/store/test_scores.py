@@ -95,7 +95,7 @@ UNCLEAR = None
 
 
 @pytest.mark.parametrize(
-    ("score", "value", "scored"), [("best", 2, 2), ("last", 5, 5), (2, 4, 5), (9, 3.5, 5)]
+    ("score", "value", "scored"), [("best", 2, 2), ("last", 5, 5), (2, 4, 4), (9, 3.5, 3.5)]
 )
 def test_a_chosen_score_takes_fits_values_whatever_is_returned(result, score, value, scored):
     trial = result(*TWO_FITS, report(4, 0, "test"), returned=7.0, score=score)

@@ -98,11 +98,15 @@ def rows_that_keep_spares(results):
 @given(cases())
 def test_the_race_the_grid_and_the_folder_name_one_winner_and_keep_spares_it(case):
     winner = max(case.rows)
+    wanted = {winner, case.baseline} - {None}
     for options in ({}, {"race": True, "confirm": 1}):
         results = case.run(**options)
         assert results.best_params == load_results("out").best_params == {"x": winner}
-        assert rows_that_keep_spares(results) == {winner, case.baseline} - {None}
-    assert {trial.params["x"] for trial in results.confirmation} == {winner, case.baseline} - {None}
+        spared = rows_that_keep_spares(results)
+        assert spared >= wanted
+        # A row that has lost a seed may be retried, so its rivals keep their checkpoints too.
+        assert spared == wanted or case.losses
+    assert {trial.params["x"] for trial in results.confirmation} == wanted
 
 
 def test_a_lucky_survivor_does_not_win():
