@@ -14,6 +14,8 @@ from datetime import timedelta
 from lightning_qdaq.errors import ArgumentError
 from lightning_qdaq.text import printable
 
+MAX_NAME_LENGTH = 1000  # Of a metric.
+
 
 def whole_number(name: str, value: object, least: int, most: int = sys.maxsize) -> int:
     if isinstance(value, bool) or not isinstance(value, numbers.Integral) or int(value) < least:
@@ -85,6 +87,8 @@ def flag(name: str, value: object) -> None:
 def metric_name(name: str, value: object) -> None:
     if not isinstance(value, str) or not value:
         raise ArgumentError(f"{name} must be a metric's name, not {value!r}.")
+    if len(value) > MAX_NAME_LENGTH:
+        raise ArgumentError(f"{name} is longer than the limit of {MAX_NAME_LENGTH:,} characters.")
 
 
 def parameter_names(name: str, value: object) -> list[str]:

@@ -28,7 +28,8 @@ _TOKENIZER_WORDS = frozenset(
     | {"start", "end", "stop", "special", "blank", "image", "placeholder", "initializer", "per"}
     | {"delimiter", "trigger", "first", "last", "next", "max", "min", "num"}
 )
-_NO_VALUE = re.compile(r"|true|false|none|null|\*\*\*.*|\$\{.*|\$[A-Z_]+", re.IGNORECASE)
+# A flag's values, what is redacted already, and the placeholders of shells and templates.
+_NO_VALUE = re.compile(r"|(?i:true|false|none|null)|\*\*\*.*|\$\{.*|\$[A-Z_]+|\{\w+\}")
 _VOCABULARY_ENTRY = re.compile(r".{0,5}|[\d.]+|<.*>|\[.*\]")
 _WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+")
 _LEAST_LITERAL = 8  # A shorter secret could be part of any word, so it is found by its name only.

@@ -35,7 +35,7 @@ class Lane:
 
 
 @dataclass(frozen=True)
-class Wish:
+class LaneRequest:
     """What a trial asks of its lane.
 
     Attributes:
@@ -71,8 +71,8 @@ class Runner(ABC):
     """Runs attempts. Which to run, whether to retry and what to record is not its concern."""
 
     @abstractmethod
-    def take(self, wish: Wish) -> Lane | None:
-        """Return a lane that suits ``wish``, whose devices are now the sweep's. Do not wait."""
+    def take(self, request: LaneRequest) -> Lane | None:
+        """Return a lane that suits ``request``, whose devices are now the sweep's. Do not wait."""
 
     @abstractmethod
     def start(self, lane: Lane, assignment: Assignment, listener: Listener) -> None:

@@ -13,7 +13,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, TextIO
 
-from lightning_qdaq.backends.base import Lane, Listener, Runner, Wish
+from lightning_qdaq.backends.base import Lane, LaneRequest, Listener, Runner
 from lightning_qdaq.backends.lanes import Lanes
 from lightning_qdaq.backends.local import MachineBackend
 from lightning_qdaq.command.command import Command
@@ -66,8 +66,8 @@ class InlineRunner(Runner):
         self._lanes = lanes
         self._running: Session | None = None
 
-    def take(self, wish: Wish) -> Lane | None:
-        return self._lanes.take(wish)
+    def take(self, request: LaneRequest) -> Lane | None:
+        return self._lanes.take(request)
 
     def start(self, lane: Lane, assignment: Assignment, listener: Listener) -> None:
         slot = self._lanes.occupy(lane.index).slot

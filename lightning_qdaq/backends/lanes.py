@@ -7,7 +7,7 @@ import time
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from lightning_qdaq.backends.base import Lane, Wish
+from lightning_qdaq.backends.base import Lane, LaneRequest
 from lightning_qdaq.devices.leases import Claimant, Lease
 from lightning_qdaq.devices.ledger import Ledger
 from lightning_qdaq.devices.memory import SILENT_SECONDS
@@ -15,7 +15,7 @@ from lightning_qdaq.devices.slots import Slot, find_slots
 from lightning_qdaq.errors import ArgumentError, DeviceError
 from lightning_qdaq.options import Options
 
-# Wishes alternate: one trial may avoid a slot for which another is still waiting.
+# Requests alternate: one trial may avoid a slot for which another is still waiting.
 _UNWANTED_SECONDS = 1.0
 
 
@@ -51,7 +51,7 @@ class Lanes:
         self._place_of: dict[int, _LocalSlot] = {}
         self._in_use = [self._add(slot) for slot in slots]
         self._left_out: list[str] = []
-        self._offer: tuple[Lease, Wish] | None = None  # Between take and occupy.
+        self._offer: tuple[Lease, LaneRequest] | None = None  # Between take and occupy.
         self.expects_answer = False  # Whether NVML, and nothing else, held up the last take.
 
     def use(self, devices: object) -> list[Slot]:
@@ -74,13 +74,13 @@ class Lanes:
         self._claimant.slots = slots
         return slots
 
-    def take(self, wish: Wish) -> Lane | None:
+    def take(self, request: LaneRequest) -> Lane | None:
         """Return a free lane, on the slot that runs the fewest trials."""
         self._drop_offer()
-        for place in sorted(self._suitable(wish), key=lambda place: len(place.leases)):
-            lease = self._lease(place, wish)
+        for place in sorted(self._suitable(request), key=lambda place: len(place.leases)):
+            lease = self._lease(place, request)
             if lease:
-                self._offer = lease, wish
+                self._offer = lease, request
                 return next(lane for lane in place.lanes if lane.index not in place.leases)
             if self._claimant.inspector.expects_answer(place.slot.gpus):
                 self.expects_answer = True
@@ -90,13 +90,13 @@ class Lanes:
     def occupy(self, lane: int) -> Lease:
         """Count the lane that ``take`` has just returned as running a trial."""
         assert self._offer is not None
-        lease, wish = self._offer
+        lease, request = self._offer
         self._offer = None
         place = self._place_of[lane]
         if not place.leases:
             place.ledger, place.is_filling = Ledger(lease.free), True
         place.leases[lane] = lease
-        place.ledger.grant(lane, wish.memory)
+        place.ledger.grant(lane, request.memory)
         return lease
 
     def is_retired(self, lane: int) -> bool:
@@ -135,13 +135,13 @@ class Lanes:
         self._place_of |= dict.fromkeys(indices, place)
         return place
 
-    def _suitable(self, wish: Wish) -> list[_LocalSlot]:
+    def _suitable(self, request: LaneRequest) -> list[_LocalSlot]:
         # Trials on CPU slots that were given up still take their cores.
         on_cpu = sum(len(place.leases) for place in self._places if not place.slot.gpus)
         has_cores = on_cpu < sum(len(place.lanes) for place in self._in_use if not place.slot.gpus)
         now, suitable = time.monotonic(), []
         for place in self._in_use:
-            if tuple(place.slot.devices) not in wish.avoid:
+            if tuple(place.slot.devices) not in request.avoid:
                 place.wanted = now
                 if len(place.leases) < len(place.lanes) and (place.slot.gpus or has_cores):
                     suitable.append(place)
@@ -149,11 +149,11 @@ class Lanes:
                 self._claimant.forgo(place.slot)
         return suitable
 
-    def _lease(self, place: _LocalSlot, wish: Wish) -> Lease | None:
+    def _lease(self, place: _LocalSlot, request: LaneRequest) -> Lease | None:
         if not place.leases:
             return self._claimant.try_take(place.slot)
         packs = self._options.trials_per_device == "auto"
-        demand = place.ledger.demand(wish.memory) if packs else 0
+        demand = place.ledger.demand(request.memory) if packs else 0
         # Overlapping trials could keep a slot for ever, so let it drain when others wait.
         if demand is None or (not place.is_filling and self._claimant.is_awaited(place.slot)):
             return None

@@ -6,7 +6,7 @@ import os
 from dataclasses import replace
 from pathlib import Path
 
-from lightning_qdaq.backends.base import Backend, Lane, Listener, Runner, Wish, deliver
+from lightning_qdaq.backends.base import Backend, Lane, LaneRequest, Listener, Runner, deliver
 from lightning_qdaq.backends.lanes import Lanes, lane_count
 from lightning_qdaq.command.command import Command
 from lightning_qdaq.devices.leases import Claimant, script_name
@@ -66,8 +66,8 @@ class LocalRunner(Runner):
         self._lanes = lanes
         self._pool = SupervisorPool(setup, start_method())
 
-    def take(self, wish: Wish) -> Lane | None:
-        return self._lanes.take(wish) if self._pool.ready else None
+    def take(self, request: LaneRequest) -> Lane | None:
+        return self._lanes.take(request) if self._pool.ready else None
 
     def start(self, lane: Lane, assignment: Assignment, listener: Listener) -> None:
         # This process keeps the files open too, in case the supervisor is killed.

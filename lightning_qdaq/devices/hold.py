@@ -17,7 +17,7 @@ RENEW_SECONDS = 0.2
 
 
 @dataclass(frozen=True)
-class Terms:
+class HoldTerms:
     """What a process needs, beside the open files, to take over a hold."""
 
     folder: LockFolder
@@ -35,7 +35,7 @@ class Hold:
     them has ended, whatever the launcher is doing.
     """
 
-    def __init__(self, terms: Terms, locks: list[LockFile], note: PostedNote) -> None:
+    def __init__(self, terms: HoldTerms, locks: list[LockFile], note: PostedNote) -> None:
         self._terms = terms
         self._locks = locks
         self._note = note
@@ -49,12 +49,12 @@ class Hold:
         return cls._lock(folder, names, who, joins=False, shared=shared)
 
     @classmethod
-    def adopt(cls, terms: Terms, descriptors: Sequence[int]) -> Hold:
+    def adopt(cls, terms: HoldTerms, descriptors: Sequence[int]) -> Hold:
         """Take over the hold that another process has handed over."""
         note, *locks = map(LockFile, descriptors)
         return cls(terms, locks, PostedNote(terms.note, note, terms.names, terms.who))
 
-    def hand_over(self) -> tuple[Terms, list[int]]:
+    def hand_over(self) -> tuple[HoldTerms, list[int]]:
         """Return the arguments of ``adopt``. Renewing is the other process's duty from now on."""
         self._stop_renewing()
         return self._terms, [file.descriptor for file in (self._note.file, *self._locks)]
@@ -127,7 +127,7 @@ class Hold:
                 if shared and not lock.try_lock(shared=True):
                     return None
             note = folder.post("hold", names, who)
-            hold = cls(Terms(folder, tuple(names), who, note.path, shared), locks, note)
+            hold = cls(HoldTerms(folder, tuple(names), who, note.path, shared), locks, note)
             locks = []  # They are the hold's now.
             return hold
         finally:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from lightning_qdaq.code.watching import FrozenCode
-from lightning_qdaq.devices.hold import Terms
+from lightning_qdaq.devices.hold import HoldTerms
 from lightning_qdaq.objective import Objective, ScoreRule
 from lightning_qdaq.outcomes import Mode
 from lightning_qdaq.runtime.roles import Role
@@ -82,7 +82,7 @@ class Assignment:
     slot: list[int | str]
     gpus: tuple[str, ...] = ()
     evaluated: Path | None = None
-    hold: Terms | None = None
+    hold: HoldTerms | None = None
     launcher: int | None = None
 
 

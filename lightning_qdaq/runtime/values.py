@@ -8,12 +8,12 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, cast
 
+from lightning_qdaq.checks import MAX_NAME_LENGTH
 from lightning_qdaq.errors import ArgumentError
 from lightning_qdaq.store.history import within_floats
 
 # Every reader of the folder loads every report. Ten characters of text count as one value.
 MAX_VALUES = 100_000
-MAX_NAME_LENGTH = 1000
 MAX_NESTING = 100
 
 

@@ -27,7 +27,7 @@ _LOOK_SHARE = 0.01  # Ranking a large sweep takes time, of which the launcher sp
 
 
 @dataclass(frozen=True)
-class Selection:
+class CleaningPlan:
     """The checkpoints to delete, and why others stay that the user may expect to go."""
 
     checkpoints: list[Path] = field(default_factory=list)
@@ -50,7 +50,7 @@ def choose(
     is_over: bool,
     by: Sequence[str] | None = None,
     returned: SweepResults | None = None,
-) -> Selection:
+) -> CleaningPlan:
     """Choose the checkpoints of the folder's latest sweep that lie outside its ``keep`` best rows.
 
     Args:
@@ -60,9 +60,9 @@ def choose(
             another winner.
     """
     if not state.calls:
-        return Selection()
+        return CleaningPlan()
     if keep and state.calls[-1].races and not is_over:
-        return Selection(remarks=["The race has not ended, so any configuration may still win."])
+        return CleaningPlan(remarks=["The race has not ended, so any configuration may still win."])
     own, others = _configs_by_sweep(state)
     ids = [key for key, record in state.records.items() if record.trial.config in own]
     rankings = [] if returned is None else [returned]
@@ -70,7 +70,7 @@ def choose(
         rankings.append(results_of(state, dict.fromkeys(ids), state.root, by=by))
     obstacle = _why_unranked(rankings[0]) if keep else None
     if obstacle:
-        return Selection(remarks=[obstacle])
+        return CleaningPlan(remarks=[obstacle])
 
     kept: list[Row] = []
     losers = {trial.id: trial for trial in rankings[0] if trial.config_id not in others}
@@ -82,13 +82,13 @@ def choose(
             behind.update(trial.id for row in rest for trial in row.trials)
         losers = {key: trial for key, trial in losers.items() if key in behind}
 
-    selection = _select_files(_TrialFiles(state), losers.values(), kept)
+    plan = _select_files(_TrialFiles(state), losers.values(), kept)
     if others:
-        selection.remarks.append(
+        plan.remarks.append(
             f"An earlier sweep in this folder has {counted(len(others), 'configuration')}, whose "
             "checkpoints stay. To rank them with the rest, run one sweep over all, with keep."
         )
-    return selection
+    return plan
 
 
 def delete(checkpoints: Iterable[Path], *, dry_run: bool = False) -> Deletion:
@@ -142,11 +142,11 @@ class Cleaning:
     def clean(self, *, is_over: bool) -> None:
         if self._keep is None:
             return
-        selection = choose(self._state, self._keep, is_over=is_over, returned=self._results())
-        deletion = delete(selection.checkpoints)
+        plan = choose(self._state, self._keep, is_over=is_over, returned=self._results())
+        deletion = delete(plan.checkpoints)
         self.count += deletion.count
         self.size += deletion.size
-        self.remarks = [*selection.remarks, *deletion.errors]
+        self.remarks = [*plan.remarks, *deletion.errors]
 
 
 def _why_unranked(results: SweepResults) -> str | None:
@@ -242,11 +242,13 @@ class _TrialFiles:
         return folder in self._folders or folder in self._above_trials
 
 
-def _select_files(files: _TrialFiles, losers: Iterable[TrialResult], kept: list[Row]) -> Selection:
+def _select_files(
+    files: _TrialFiles, losers: Iterable[TrialResult], kept: list[Row]
+) -> CleaningPlan:
     ended = [trial for trial in losers if trial.status in ("completed", "pruned")]
     checkpoints = [path for trial in ended for path in files.of(trial)]
     if not checkpoints:
-        return Selection()
+        return CleaningPlan()
     needed: set[Path] = set()
     for row in kept:
         held = [path for trial in row.trials for path in files.of(trial)]
@@ -257,11 +259,11 @@ def _select_files(files: _TrialFiles, losers: Iterable[TrialResult], kept: list[
                 "should keep its own, but has none. An earlier keep may have deleted them under "
                 "another ranking. To get its weights, run that configuration in a new folder."
             )
-            return Selection(remarks=[remark])
+            return CleaningPlan(remarks=[remark])
         for path in held:  # It may be a link to the file of a trial that has lost.
             real = Path(os.path.realpath(path))
             needed.update([real, *real.parents])
-    return Selection([path for path in checkpoints if not _is_among(path, needed)])
+    return CleaningPlan([path for path in checkpoints if not _is_among(path, needed)])
 
 
 def _is_among(path: Path, real_paths: Collection[Path]) -> bool:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Collection
 from dataclasses import dataclass
 
-from lightning_qdaq.backends.base import Lane, Runner, Wish
+from lightning_qdaq.backends.base import Lane, LaneRequest, Runner
 from lightning_qdaq.sweep.health import SlotKey
 from lightning_qdaq.sweep.packing import Packing
 from lightning_qdaq.sweep.retries import Retries
@@ -45,7 +45,8 @@ class Placer:
         return self._place_retry(busy, now) or self._place_new_trial(now)
 
     def _place_retry(self, busy: Collection[SlotKey], now: float) -> Placement | None:
-        refused: set[Wish] = set()  # Many retries make the same request; ask the runner once.
+        # Many retries make the same request; ask the runner once.
+        refused: set[LaneRequest] = set()
         for trial in reversed(self._retries.waiting.values()):
             for request in self._requests_for_retry(trial, busy, now):
                 if request in refused:
@@ -59,21 +60,21 @@ class Placer:
 
     def _requests_for_retry(
         self, trial: TrialSpec, busy: Collection[SlotKey], now: float
-    ) -> list[Wish]:
+    ) -> list[LaneRequest]:
         """Return what to ask for, in order: first a GPU on which the trial has not failed."""
         memory = self._packing.need(trial)
         barred = self._retries.barred(trial, now)
         failed_on = self._retries.disliked(trial)
-        elsewhere = Wish(barred | failed_on, memory)
+        elsewhere = LaneRequest(barred | failed_on, memory)
         # Another GPU is worth a short wait only if one of the sweep's own trials will free it.
         another_will_free = any(slot not in failed_on for slot in busy)
         if failed_on and another_will_free and self._retries.is_patient(trial, now):
             return [elsewhere]
-        return [elsewhere, Wish(barred, memory)]
+        return [elsewhere, LaneRequest(barred, memory)]
 
     def _place_new_trial(self, now: float) -> Placement | None:
         while self._agenda.outlook() is Next.TRIAL:
-            request = Wish(self._retries.health.avoided(now), self._memory_for_new_trial())
+            request = LaneRequest(self._retries.health.avoided(now), self._memory_for_new_trial())
             lane = self._runner.take(request)
             if lane is None:
                 return None

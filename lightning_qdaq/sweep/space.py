@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 import math
+import sys
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, MappingView, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -243,6 +244,8 @@ def _axis(name: str, values: Any) -> Sequence[Any]:
         return [values]
     if not values:
         raise ArgumentError(f"grid[{name!r}] is empty, so no trial would run.")
+    if isinstance(values, range) and values[sys.maxsize :]:  # Too long even for len().
+        raise ArgumentError(f"grid[{name!r}] has more values than the limit of {MAX_TRIALS:,}.")
     return values
 
 

@@ -5,7 +5,7 @@ import os
 import pytest
 
 from lightning_qdaq import DeviceQueue
-from lightning_qdaq.backends.base import Wish
+from lightning_qdaq.backends.base import LaneRequest
 from lightning_qdaq.backends.lanes import Lanes
 from lightning_qdaq.devices import inspection
 from lightning_qdaq.devices.hold import Hold
@@ -17,7 +17,7 @@ from lightning_qdaq.options import Options
 from tests.fake_nvml import GIB, uuid
 from tests.processes import PATIENCE, wait_until
 
-ANY = Wish()
+ANY = LaneRequest()
 
 
 @pytest.fixture
@@ -35,10 +35,10 @@ def lanes_of(monkeypatch):
         lanes.close()
 
 
-def fill(lanes, wish=ANY):
+def fill(lanes, request=ANY):
     """Occupy every lane that can be had, and return the slot of each by its index."""
     taken = {}
-    while lane := lanes.take(wish):
+    while lane := lanes.take(request):
         lanes.occupy(lane.index)
         taken[lane.index] = lane.slot
     return taken
@@ -95,13 +95,13 @@ def test_an_avoided_slot_is_neither_held_nor_queued_for(fake_gpus, lanes_of):
     with DeviceQueue([0]).acquire():
         assert lanes.take(ANY).slot == [1]
         assert len(LockFolder().notes("wait")) == 1
-        neither = Wish(avoid=frozenset({(0,), (1,)}))
+        neither = LaneRequest(avoid=frozenset({(0,), (1,)}))
         wait_until(lambda: lanes.take(neither) or not LockFolder().notes("wait"))
         assert (len(LockFolder().notes("hold")), lanes.obstacles()) == (1, [])
 
 
 def needing(gib):
-    return Wish(memory=gib * GIB)
+    return LaneRequest(memory=gib * GIB)
 
 
 @pytest.mark.parametrize(("gib", "count"), [(1, 4), (17, 4), (19, 3), (30, 2), (39, 1), (200, 1)])

@@ -9,7 +9,7 @@ from dataclasses import replace
 import pytest
 from hypothesis import given, strategies as st
 
-from lightning_qdaq.backends.base import Wish
+from lightning_qdaq.backends.base import LaneRequest
 from lightning_qdaq.devices.slots import Slot
 from lightning_qdaq.store.events import Outcome
 from tests.sweep.fakes import COMPLETED, FakeRunner, ending, simulate
@@ -109,9 +109,9 @@ class Shared(FakeRunner):
 
     free_at = math.inf
 
-    def take(self, wish):
+    def take(self, request):
         held = {(1,)} if self.now < self.free_at else set()
-        return super().take(Wish(wish.avoid | held))
+        return super().take(LaneRequest(request.avoid | held))
 
 
 def test_a_bug_fails_promptly_though_others_hold_the_gpu_that_could_prove_it():

@@ -33,7 +33,7 @@ _APPEAR_SECONDS = 5.0  # A network file system shows a new file with a delay.
 
 
 @dataclass(frozen=True)
-class Node:
+class RayNode:
     id: str
     name: str
     resources: Resources
@@ -69,9 +69,9 @@ def joined() -> Iterator[None]:
         ray.shutdown()
 
 
-def living_nodes() -> list[Node]:
+def living_nodes() -> list[RayNode]:
     return [
-        Node(
+        RayNode(
             node["NodeID"],
             f"{node['NodeManagerHostname']} ({node['NodeManagerAddress']}, {node['NodeID'][:8]})",
             Resources(*(int(node["Resources"].get(kind, 0)) for kind in ("CPU", "GPU"))),
@@ -81,7 +81,7 @@ def living_nodes() -> list[Node]:
     ]
 
 
-def check_nodes(nodes: Sequence[Node], out: Path, cwd: str) -> dict[str, str]:
+def check_nodes(nodes: Sequence[RayNode], out: Path, cwd: str) -> dict[str, str]:
     """Refuse a node that cannot run trials. Return each node's working directory, by its id."""
 
     # Nested, so that it travels whole, to a node that may lack this package.

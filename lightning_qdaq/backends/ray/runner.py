@@ -12,9 +12,9 @@ from typing import Any
 import ray
 from ray.exceptions import RayError, RayTaskError
 
-from lightning_qdaq.backends.base import Lane, Listener, Runner, Wish, deliver
+from lightning_qdaq.backends.base import Lane, LaneRequest, Listener, Runner, deliver
 from lightning_qdaq.backends.ray.actors import Host, Reservation
-from lightning_qdaq.backends.ray.cluster import Node, check_nodes, living_nodes
+from lightning_qdaq.backends.ray.cluster import RayNode, check_nodes, living_nodes
 from lightning_qdaq.backends.ray.requests import Resources, request_of
 from lightning_qdaq.devices.slots import Slot
 from lightning_qdaq.errors import QdaqError
@@ -35,7 +35,7 @@ _GAP = (
 class _HostLink:
     """``call`` is the one exchange that is under way; ``orders`` go with the next."""
 
-    node: Node
+    node: RayNode
     actor: Any
     call: Any = None
     orders: list[tuple[int, Assignment | Order]] = field(default_factory=list)
@@ -85,11 +85,11 @@ class RayRunner(Runner):
         able = [node for node in living_nodes() if any(map(node.resources.covers, requests))]
         self._cwd_on = check_nodes(able, out, setup.process.cwd)
 
-    def take(self, wish: Wish) -> Lane | None:
+    def take(self, request: LaneRequest) -> Lane | None:
         for place in sorted(self._places, key=lambda place: len(place.busy)):
             grant = place.grant
             free = [lane for lane in place.lanes if lane not in place.busy]
-            is_suitable = free and tuple(place.slot.devices) not in wish.avoid
+            is_suitable = free and tuple(place.slot.devices) not in request.avoid
             if is_suitable and grant and grant.host and grant.host.ready:
                 where = f"GPU {','.join(grant.gpus)} of the node {grant.host.node.name}"
                 return Lane(free[0], place.slot.devices, grant.gpus, where if grant.gpus else "")
@@ -220,5 +220,5 @@ class RayRunner(Runner):
             raise QdaqError(f"Ray cannot start {what}: {error}") from error
 
 
-def _lost(node: Node) -> Outcome:
+def _lost(node: RayNode) -> Outcome:
     return Outcome("failed", error=f"The node {node.name}, or Ray's worker on it, was lost.")

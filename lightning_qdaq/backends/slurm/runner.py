@@ -11,7 +11,7 @@ from contextlib import closing, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from lightning_qdaq.backends.base import Lane, Listener, Runner, Wish, deliver
+from lightning_qdaq.backends.base import Lane, LaneRequest, Listener, Runner, deliver
 from lightning_qdaq.backends.slurm.endings import EndCause, JobEnd
 from lightning_qdaq.backends.slurm.fleet import Fleet, unconfirmed
 from lightning_qdaq.backends.slurm.job import SlurmJob
@@ -66,7 +66,7 @@ class SlurmRunner(Runner):
         if self._fleet.jobs:
             self._end_needless_jobs()
 
-    def take(self, wish: Wish) -> Lane | None:
+    def take(self, request: LaneRequest) -> Lane | None:
         # A slot is a request and no GPU, so there is none to avoid.
         if self._fault or len(self._attempts) >= len(self._lanes):
             return None

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any
 
 from lightning_qdaq.private import trackers
 from lightning_qdaq.private.trainer import logged_hyperparameters
+from lightning_qdaq.redaction import redact_values
 from lightning_qdaq.store import paths
 from lightning_qdaq.system.files import replacing
 from lightning_qdaq.text import show_value
@@ -109,7 +110,7 @@ def _sweep(session: Session) -> str:
 
 def _params() -> dict[str, Any]:
     trial = current_trial()
-    given = {"seed": trial.seed, **trial.params} if trial else {}
+    given = {"seed": trial.seed, **redact_values(trial.params)} if trial else {}
     return {k: v if isinstance(v, int | float) else show_value(v) for k, v in given.items()}
 
 
