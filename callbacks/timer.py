@@ -16,8 +16,11 @@ import torch
 from lightning.pytorch import LightningModule, Trainer
 
 from lightning_qdaq.callbacks.base import Callback, count_samples
+from lightning_qdaq.callbacks.timing.advice import loader_advice
 from lightning_qdaq.callbacks.timing.clocks import Stretch
 from lightning_qdaq.callbacks.timing.phases import PHASES, PhaseTracker
+from lightning_qdaq.callbacks.timing.recent import RecentFigures
+from lightning_qdaq.callbacks.timing.spawning import Mailbox
 from lightning_qdaq.callbacks.timing.stopwatch import Stopwatch
 from lightning_qdaq.callbacks.timing.usage import (
     Usage,
@@ -26,6 +29,7 @@ from lightning_qdaq.callbacks.timing.usage import (
     print_block,
 )
 from lightning_qdaq.errors import ArgumentError
+from lightning_qdaq.private import evaluation_loop, fit_loop
 from lightning_qdaq.trial import report_phases
 
 _STAGES = ("fit", "validate", "test", "predict")
@@ -46,6 +50,7 @@ class _Run:
     tracker: PhaseTracker
     batches: int = 0
     samples: int = 0
+    recent: RecentFigures | None = None
     at_reset: Usage = field(default_factory=Usage)
     at_report: Usage = field(default_factory=Usage)
 
@@ -53,11 +58,20 @@ class _Run:
         return Usage(self.tracker.read(failed), self.batches, self.samples)
 
 
+@dataclass(frozen=True)
+class _Stage:
+    """The figures of a call of the Trainer, and their table."""
+
+    usage: Usage
+    table: str
+
+
 class Timer(Callback):
     """Says where a Trainer's time goes, and times blocks of your own.
 
     As a callback it divides each ``fit``, ``validate``, ``test`` and ``predict`` into phases,
-    prints them on rank zero at the end, and logs them for each epoch. Give it to every rank.
+    prints them on rank zero at the end, and logs them for each epoch. Every ``log_every_n_steps``
+    it logs the recent speed and the time that is left. Give it to every rank.
 
     Args:
         verbosity_level: Blocks of a higher ``verbosity`` are not timed.
@@ -100,7 +114,8 @@ class Timer(Callback):
         self.epoch: float = 0
         self._stopwatch = Stopwatch()
         self._run: _Run | None = None
-        self._finished: dict[str, tuple[Usage, str]] = {}
+        self._finished: dict[str, _Stage] = {}
+        self._mailbox = Mailbox(self._take_from_rank)
         # Lightning skips a hook that is not callable. Calling these would cost about as much as
         # all the timing does.
         for hook in _UNUSED_STEP_HOOKS:
@@ -141,7 +156,7 @@ class Timer(Callback):
             raise ArgumentError(f"stage must be one of {', '.join(_STAGES)}, not {stage!r}.")
         stages = self._stages()
         stage = stage or ("fit" if "fit" in stages else next(reversed(stages), "fit"))
-        return dict((stages[stage][0] if stage in stages else Usage()).seconds)
+        return dict((stages[stage].usage if stage in stages else Usage()).seconds)
 
     def transcript(self) -> list[dict[str, Any]]:
         """Return a dict per label: ``event``, ``instances``, ``mean``, ``std`` and ``total``.
@@ -152,22 +167,23 @@ class Timer(Callback):
 
     def summary(self) -> str:
         """Return the phases of each stage that has run, and the timed blocks, as text."""
-        tables = [table for _, table in self._stages().values()]
+        tables = [stage.table for stage in self._stages().values()]
         return self._with_blocks(tables) or "Nothing has been timed."
 
     def save_summary(self, path: str | os.PathLike[str]) -> None:
-        """Write JSON: per label ``event``, ``average_duration``, ``n_events``, ``total_time``."""
-        blocks = {
-            entry["event"]: {
-                "event": entry["event"],
-                "average_duration": entry["mean"],
-                "n_events": entry["instances"],
-                "total_time": entry["total"],
-            }
-            for entry in self.transcript()
-        }
+        """Write JSON: per label ``event``, ``average_duration``, ``n_events``, ``total_time``.
+
+        Each phase is one event among the blocks, with a label such as ``"fit/data"``.
+        """
+        entries = {}
+        for name, stage in self._stages().items():
+            for phase, seconds in stage.usage.seconds.items():
+                entries[f"{name}/{phase}"] = _summary_entry(f"{name}/{phase}", 1, seconds)
+        for block in self.transcript():
+            label = block["event"]
+            entries[label] = _summary_entry(label, block["instances"], block["total"])
         Path(path).parent.mkdir(parents=True, exist_ok=True)
-        Path(path).write_text(json.dumps(blocks, indent=2) + "\n", encoding="utf-8")
+        Path(path).write_text(json.dumps(entries, indent=2) + "\n", encoding="utf-8")
 
     def reset(self) -> None:
         """Forget all blocks and phases. A ``fit`` that is under way counts on from zero."""
@@ -193,8 +209,13 @@ class Timer(Callback):
 
     def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         self.epoch = trainer.current_epoch  # A resume in mid-epoch has no on_train_epoch_start.
-        if self._run is not None and not pl_module.automatic_optimization:
-            self._run.tracker.follow_manual_optimization(trainer.optimizers)
+        run = self._run
+        if run is None:
+            return
+        if not pl_module.automatic_optimization:
+            run.tracker.follow_manual_optimization(trainer.optimizers)
+        if trainer.loggers and trainer.is_global_zero and trainer.log_every_n_steps:
+            run.recent = RecentFigures(trainer, run.tracker.glance(), run.batches, run.samples)
 
     def on_train_epoch_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         self.epoch = trainer.current_epoch
@@ -208,9 +229,14 @@ class Timer(Callback):
         batch_idx: int,
         dataloader_idx: int = 0,
     ) -> None:
-        if (run := self._run) is not None:
-            run.batches += 1
-            run.samples += count_samples(batch)
+        run = self._run
+        if run is None:
+            return
+        run.batches += 1
+        run.samples += count_samples(batch)
+        if run.recent is not None and run.batches >= run.recent.due:
+            glance = run.tracker.glance()
+            _log(trainer, run.recent.since_last(glance, run.batches, run.samples, batch_idx))
 
     on_train_batch_end = on_test_batch_end = on_predict_batch_end = _count_batch
 
@@ -225,10 +251,8 @@ class Timer(Callback):
         figures = {f"time/{phase}": seconds for phase, seconds in epoch.seconds.items()}
         if epoch.samples and epoch.total:
             figures["time/samples_per_second"] = epoch.samples * trainer.world_size / epoch.total
-        figures["epoch"] = trainer.current_epoch
-        # Not through self.log: in callback_metrics, timings would make equal runs differ.
-        for logger in trainer.loggers if trainer.is_global_zero else ():
-            logger.log_metrics(dict(figures), step=trainer.global_step)
+        if trainer.is_global_zero:
+            _log(trainer, figures)
 
     def on_exception(
         self, trainer: Trainer, pl_module: LightningModule, exception: BaseException
@@ -249,9 +273,12 @@ class Timer(Callback):
         usage = whole - run.at_reset
         # After an error the other ranks may never come to compare their figures.
         ranks = [usage] if failed or trainer.world_size == 1 else _gather(trainer, usage)
-        table = phase_table(f"{run.stage} (interrupted)" if failed else run.stage, ranks)
+        title = f"{run.stage} (interrupted)" if failed else run.stage
+        table = phase_table(title, ranks, _advice(trainer, run.stage))
         self._finished.pop(run.stage, None)
-        self._finished[run.stage] = usage, table
+        self._finished[run.stage] = _Stage(usage, table)
+        if not failed:
+            self._mailbox.send(trainer, (self._finished, self._stopwatch))
         if self.print_summary and trainer.is_global_zero:
             # Reading the blocks would wait for a GPU that may be stuck.
             print(table if failed else self._with_blocks([table]), flush=True)
@@ -268,16 +295,44 @@ class Timer(Callback):
         report_phases(passed.seconds)
         return passed
 
-    def _stages(self) -> dict[str, tuple[Usage, str]]:
-        if (run := self._run) is None:
+    def _take_from_rank(self, figures: tuple[dict[str, _Stage], Stopwatch]) -> None:
+        """The spawned rank began with a copy of this Timer, so it has the earlier figures too."""
+        self._finished, self._stopwatch = figures
+
+    def _stages(self) -> dict[str, _Stage]:
+        run = self._run
+        if run is None:
             return self._finished
         usage = run.usage() - run.at_reset
-        earlier = {stage: entry for stage, entry in self._finished.items() if stage != run.stage}
-        return earlier | {run.stage: (usage, phase_table(f"{run.stage} (so far)", [usage]))}
+        earlier = {name: stage for name, stage in self._finished.items() if name != run.stage}
+        return earlier | {run.stage: _Stage(usage, phase_table(f"{run.stage} (so far)", [usage]))}
 
     def _with_blocks(self, tables: list[str]) -> str:
         transcript = self.transcript()
         return "\n\n".join([*tables, block_table(transcript)] if transcript else tables)
+
+
+def _log(trainer: Trainer, figures: dict[str, float]) -> None:
+    # Not through self.log: in callback_metrics, timings would make equal runs differ.
+    for logger in trainer.loggers:
+        logger.log_metrics(figures | {"epoch": trainer.current_epoch}, step=trainer.global_step)
+
+
+def _advice(trainer: Trainer, stage: str) -> str:
+    if stage == "fit":
+        loaders = fit_loop.train_loaders(trainer)
+    else:
+        loaders = evaluation_loop.loaders(evaluation_loop.loop_of(trainer, stage))
+    return loader_advice(loaders, trainer.num_devices)
+
+
+def _summary_entry(label: str, count: int, total: float) -> dict[str, Any]:
+    return {
+        "event": label,
+        "average_duration": total / count,
+        "n_events": count,
+        "total_time": total,
+    }
 
 
 def _gather(trainer: Trainer, usage: Usage) -> list[Usage]:

@@ -40,6 +40,10 @@ class ExactResume(Callback):
         if self._follower is not None:
             self._follower.close()
 
+    def on_train_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        if self._follower is not None and self._follower.is_open:
+            self._follower.check_epoch()
+
     def on_save_checkpoint(
         self, trainer: Trainer, pl_module: LightningModule, checkpoint: dict[str, Any]
     ) -> None:

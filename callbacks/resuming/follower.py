@@ -67,6 +67,13 @@ class Follower:
         self._lenient_hooks.undo()
         self._hooks.undo()
 
+    def check_epoch(self) -> None:
+        """At an epoch's end, refuse a Lightning whose loop has gone round the patched methods."""
+        has_missed_points = not self._has_started or not self.recorder.point.is_within_epoch
+        if has_missed_points or self._loaded is not None or self._saves:
+            feature = compatibility.Feature.RESUMING
+            raise compatibility.unsupported(self.trainer, feature, "runs its loop in another way")
+
     # Checkpoints.
 
     def save(self, checkpoint: dict[str, Any]) -> None:

@@ -10,6 +10,7 @@ from __future__ import annotations
 import inspect
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import nullcontext, suppress
+from dataclasses import dataclass
 from functools import partial
 from time import perf_counter
 from typing import TYPE_CHECKING, Any
@@ -59,6 +60,14 @@ _AUTOMATIC = _COMMON | {
     "lr_scheduler_step": "optimizer",
 }
 _MANUAL = _COMMON | {"on_after_backward": _UNDECIDED}
+
+
+@dataclass(frozen=True)
+class Glance:
+    """The host's time so far, and the seconds per phase that the device has accounted for."""
+
+    wall: float
+    seconds: Mapping[str, float]
 
 
 class _Transitions(dict[str, str | None]):
@@ -115,6 +124,13 @@ class PhaseTracker:
         seconds = {phase: self._clock.seconds.get(phase, 0.0) for phase in PHASES[:-1]}
         wall = perf_counter() - self._started
         return seconds | {"other": max(wall - sum(seconds.values()), 0.0)}
+
+    def glance(self) -> Glance:
+        """Return the figures so far, without waiting for a GPU."""
+        self._enter(self._phase)
+        self._clock.settle(wait=False)
+        seconds = {phase: self._clock.seconds.get(phase, 0.0) for phase in PHASES}
+        return Glance(perf_counter() - self._started, seconds)
 
     def detach(self) -> None:
         """Leave the Trainer as it was found."""

@@ -40,8 +40,12 @@ class Usage:
         return Usage(seconds, self.batches - earlier.batches, self.samples - earlier.samples)
 
 
-def phase_table(title: str, ranks: Sequence[Usage]) -> str:
-    """Describe the first rank's phases, with the throughput of all ranks and any findings."""
+def phase_table(title: str, ranks: Sequence[Usage], advice: str = "") -> str:
+    """Describe the first rank's phases, with the throughput of all ranks and any findings.
+
+    Args:
+        advice: What to try if the loader is the bottleneck.
+    """
     first = ranks[0]
     shares = _tenths_of_percent(first.seconds)
     rows = [
@@ -49,7 +53,7 @@ def phase_table(title: str, ranks: Sequence[Usage]) -> str:
         for phase, seconds in first.seconds.items()
         if seconds > 0
     ]
-    findings = filter(None, (_loader_finding(first), _lag_finding(ranks)))
+    findings = filter(None, (_loader_finding(first, advice), _lag_finding(ranks)))
     heading = f"{title}: {first.total:.2f} s{_throughput(ranks)}"
     return "\n".join([heading, _table(("phase", "seconds", "share"), rows), *findings])
 
@@ -101,14 +105,14 @@ def _throughput(ranks: Sequence[Usage]) -> str:
     return text + (f" ({count / first.in_steps:,.1f} within steps)" if first.in_steps else "")
 
 
-def _loader_finding(usage: Usage) -> str | None:
+def _loader_finding(usage: Usage, advice: str) -> str | None:
     tolerable = max(_BOTTLENECK_SHARE * usage.in_steps, _JITTER_SECONDS)
     if not usage.batches or usage.seconds["data"] <= tolerable:
         return None
     return (
         f"The data loader is the bottleneck: steps wait {usage.seconds['data']:.2f} s of their "
-        f"{usage.in_steps:.2f} s for it. Try more num_workers or cheaper transforms."
-    )
+        f"{usage.in_steps:.2f} s for it. {advice}"
+    ).rstrip()
 
 
 def _lag_finding(ranks: Sequence[Usage]) -> str | None:

@@ -18,6 +18,7 @@ from torch.utils.data import DataLoader, TensorDataset
 from lightning_qdaq.callbacks.timer import Timer
 from lightning_qdaq.devices import driver
 from lightning_qdaq.metrics import MeanAccumulator
+from lightning_qdaq.private.compatibility import SUPPORTED, Feature, moved_parts
 from lightning_qdaq.runtime.mask import held_gpus
 from lightning_qdaq.trial import Trial
 
@@ -120,6 +121,11 @@ def resume(trial: Trial) -> Answer:
     if epochs[:1] != [_FATAL_EPOCH]:
         return {"problem": "A trial that was killed did not go on from its last epoch."}
     detail = "A trial that was killed in an epoch ended with the weights of an unbroken one."
+    if moved_parts(trial.trainer(logger=False), Feature.RESUMING_WITHIN_EPOCH):
+        detail += (
+            f" With Lightning {lightning.__version__}, a fit resumes only from an epoch's end. "
+            f"To resume within one, install '{SUPPORTED}'."
+        )
     return {"detail": detail, "weights": weights}
 
 

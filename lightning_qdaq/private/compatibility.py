@@ -68,10 +68,14 @@ def require(trainer: Any, feature: Feature) -> None:
     """Refuse to go on if a part that ``feature`` needs has moved."""
     moved = moved_parts(trainer, feature)
     if moved:
-        raise QdaqError(
-            f"{feature.value} does not work with Lightning {_version(trainer)}, whose Trainer has "
-            f"no {moved[0]}. Upgrade lightning-qdaq, or install '{SUPPORTED}'."
-        )
+        raise unsupported(trainer, feature, f"has no {moved[0]}")
+
+
+def unsupported(trainer: Any, feature: Feature, difference: str) -> QdaqError:
+    return QdaqError(
+        f"{feature.value} does not work with Lightning {_version(trainer)}, whose Trainer "
+        f"{difference}. Upgrade lightning-qdaq, or install '{SUPPORTED}'."
+    )
 
 
 def _has(trainer: Any, path: str) -> bool:

@@ -79,7 +79,8 @@ def observe_run(loop: Any, observer: RunObserver, interposer: Interposer) -> Non
 
 
 def loaders(loop: Any) -> list[Any]:
-    return list(loop._combined_loader.flattened)
+    combined = loop._combined_loader
+    return [] if combined is None else list(combined.flattened)
 
 
 def set_loaders(loop: Any, replacements: list[Any]) -> None:

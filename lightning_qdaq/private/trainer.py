@@ -49,5 +49,13 @@ def start_method(trainer: Any) -> str:
     return getattr(trainer.strategy, "_start_method", "popen")
 
 
+def send_to_parent(trainer: Any, parcel: object) -> None:
+    """Have ``parcel`` pickled with the results that a spawned rank returns to its parent."""
+    launcher = trainer.strategy.launcher
+    if hasattr(launcher, "get_extra_results"):
+        collect = launcher.get_extra_results
+        launcher.get_extra_results = lambda trainer: collect(trainer) | {"lightning_qdaq": parcel}
+
+
 def logged_hyperparameters(module: Any) -> dict[str, Any]:
     return dict(module.hparams_initial) if module._log_hyperparams else {}

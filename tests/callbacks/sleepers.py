@@ -7,7 +7,7 @@ from functools import partial
 import lightning.pytorch
 import torch
 
-from lightning_qdaq.callbacks import clocks, phases
+from lightning_qdaq.callbacks.timing import clocks, phases
 
 BATCH_SIZE = 4
 _VALIDATING = ("validate", "sanity_check")

@@ -291,3 +291,11 @@ def test_a_lightning_that_has_moved_resumes_from_an_epochs_end_or_refuses(monkey
     monkeypatch.setitem(compatibility._PARTS[compatibility.Feature.RESUMING], "fit_loop", "_gone")
     with pytest.raises(QdaqError, match="Exact resuming does not work"):
         fit(PLAIN)
+
+
+def test_a_loop_that_goes_round_the_patches_is_refused():
+    def unpatch(trainer, module):
+        del trainer.fit_loop.epoch_loop.advance
+
+    with pytest.raises(QdaqError, match="runs its loop in another way"):
+        fit(PLAIN, stock.LambdaCallback(on_train_start=unpatch), stock.ModelCheckpoint("saved"))

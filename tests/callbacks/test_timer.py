@@ -2,8 +2,11 @@ import copy
 import csv
 import doctest
 import io
+import json
 import pickle
 import re
+import subprocess
+import sys
 from contextlib import contextmanager, redirect_stdout
 from importlib import import_module
 from pathlib import Path
@@ -13,6 +16,7 @@ import torch
 from lightning.pytorch import Callback
 from lightning.pytorch.loggers import CSVLogger
 from lightning.pytorch.profilers import PassThroughProfiler
+from lightning.pytorch.strategies.launchers import _MultiProcessingLauncher
 
 from lightning_qdaq import ArgumentError, Timer
 from lightning_qdaq.callbacks import timer as timer_module
@@ -90,6 +94,49 @@ def test_each_epoch_goes_to_the_loggers_but_not_to_the_callback_metrics(simulati
     seconds = sum(last[f"time/{phase}"] for phase in NAPS)
     assert last["time/samples_per_second"] == pytest.approx(4 * BATCH_SIZE / seconds)
     assert not trainer.callback_metrics
+
+
+@pytest.mark.parametrize("gpu", [False, True])
+def test_one_long_epoch_logs_its_speed_and_the_time_left_without_waiting(monkeypatch, gpu):
+    simulation = Simulation(monkeypatch, {"data": 1, "forward": 3}, gpu=gpu)  # Data sleeps twice.
+    trainer = make_trainer(Timer(), logger=CSVLogger("."), log_every_n_steps=3, max_steps=9)
+    trainer.fit(Sleeper(simulation), Loader(simulation, batches=10))
+    rows = list(csv.DictReader(Path(trainer.log_dir, "metrics.csv").read_text().splitlines()))
+    assert [row["step"] for row in rows] == ["3", "6", "9", "9"]
+    if gpu:
+        assert simulation.waits <= 2  # At the ends of the epoch and of the fit.
+        return
+    names = ("recent_samples_per_second", "recent_data_share", "remaining_seconds")
+    figures = [[float(row[f"time/{name}"]) for name in names] for row in rows[:3]]
+    assert figures == [[BATCH_SIZE / 5, 0.4, left] for left in (30, 15, 0)]
+
+
+def test_the_saved_summary_has_the_phases_in_the_form_of_blocks(simulation):
+    fit(simulation, timer := Timer())
+    timer.save_summary("times.json")
+    seconds = timer.phases()["data"]
+    entry = {"event": "fit/data", "average_duration": seconds, "n_events": 1, "total_time": seconds}
+    assert json.loads(Path("times.json").read_text())["fit/data"] == entry
+
+
+def test_a_copy_in_a_spawned_rank_sends_its_figures_home(simulation):
+    timer = Timer()
+    trainer = make_trainer(pickle.loads(pickle.dumps(timer)))
+    trainer.strategy._launcher = launcher = _MultiProcessingLauncher(trainer.strategy, "spawn")
+    launcher.launch = lambda function, *args, trainer: function(*args)
+    trainer.fit(Sleeper(simulation), Loader(simulation))
+    assert timer.phases()["forward"] == 0
+    pickle.loads(pickle.dumps(launcher.get_extra_results(trainer)))
+    assert timer.phases()["forward"] == pytest.approx(4 * NAPS["forward"])
+
+
+def test_importing_other_names_leaves_lightnings_timer_the_only_one():
+    code = (
+        "import sys; from lightning_qdaq.callbacks import ExactEvaluation, ExperimentSetup; "
+        "import lightning_qdaq.runtime.lightning.trainer; "
+        "assert 'lightning_qdaq.callbacks.timer' not in sys.modules"
+    )
+    subprocess.run([sys.executable, "-c", code], check=True)
 
 
 @pytest.mark.parametrize("fails", [False, True])

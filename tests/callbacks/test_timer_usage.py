@@ -5,10 +5,13 @@ import numpy as np
 import pytest
 import torch
 from hypothesis import given, strategies as st
+from torch.utils.data import ChainDataset, DataLoader
 
 from lightning_qdaq.callbacks.base import count_samples
+from lightning_qdaq.callbacks.timing.advice import loader_advice
 from lightning_qdaq.callbacks.timing.phases import PHASES
 from lightning_qdaq.callbacks.timing.usage import Usage, phase_table
+from lightning_qdaq.private.loaders import NO_WORKERS_NEEDED
 
 
 def usage(samples=100, **seconds):
@@ -43,6 +46,22 @@ def test_a_slow_device_is_named():
 
 def test_batches_are_counted_when_samples_cannot_be():
     assert "10 batches, 5.0 batches/s" in phase_table("fit", [usage(samples=0, forward=2)])
+
+
+@pytest.mark.filterwarnings("ignore:This DataLoader will create")
+@pytest.mark.parametrize(
+    ("make_loader", "words"),
+    [
+        (lambda: DataLoader(range(4)), "more num_workers or cheaper"),
+        (lambda: DataLoader(range(4), num_workers=4096), "already have all cores"),
+        (lambda: DataLoader(ChainDataset([])), "divides its samples"),
+        (lambda: DataLoader(range(4), num_workers=NO_WORKERS_NEEDED), "uses no workers"),
+        (lambda: [1, 2], "Let the list prepare"),
+    ],
+)
+def test_the_advice_fits_the_loader(make_loader, words):
+    advice = loader_advice([make_loader()], ranks_on_node=1)
+    assert words in phase_table("fit", [usage(data=9, forward=1)], advice)
 
 
 @dataclass

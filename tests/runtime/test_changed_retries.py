@@ -6,8 +6,7 @@ from lightning.pytorch.callbacks import BatchSizeFinder
 from torch.utils.data import DataLoader, Dataset, IterableDataset, Subset
 
 from lightning_qdaq.callbacks.resuming.migration import KEY, TRIAL_KEY
-from tests.runtime.test_checkpoints import RANKED, assert_holds_its_score
-from tests.runtime.test_fits import BOTH, QUIET, dies_at, doubts
+from tests.runtime.retrying import BOTH, QUIET, RANKED, assert_holds_its_score, dies_at, doubts
 from tests.sweeping import TERMINAL, Net, die, points, sweep, weights
 
 DIES = {"dies": True}

@@ -5,19 +5,11 @@ import sys
 from pathlib import Path
 
 import pytest
-import torch
 from lightning.pytorch.callbacks import ModelCheckpoint
 from lightning.pytorch.cli import LightningCLI
 
-from tests.sweeping import TERMINAL, Net, announce, announced, die, points, sweep, train
-
-RANKED = {"monitor": "val_loss", "mode": "min"}
-
-
-def assert_holds_its_score(result):
-    model = Net().eval()
-    model.load_state_dict(torch.load(result.checkpoint)["state_dict"])
-    assert model._loss(points().tensors).item() == pytest.approx(result.score, rel=1e-5)
+from tests.runtime.retrying import RANKED, assert_holds_its_score
+from tests.sweeping import TERMINAL, Net, announce, announced, die, sweep, train
 
 
 @pytest.mark.parametrize("slot", ["cpu", ["cpu", "cpu"]], ids=["single", "ddp"])

@@ -13,17 +13,8 @@ from lightning.pytorch.plugins import TorchCheckpointIO
 from torch.utils.data import DataLoader, Subset
 
 from lightning_qdaq import FolderError, load_results
-from tests.runtime.test_checkpoints import RANKED, assert_holds_its_score
+from tests.runtime.retrying import BOTH, QUIET, RANKED, assert_holds_its_score, dies_at, doubts
 from tests.sweeping import TERMINAL, Net, die, points, sweep, train, weights
-
-QUIET = {"logger": False, "enable_model_summary": False, "enable_progress_bar": False}
-BOTH = {"dies": [False, True]}
-
-
-def dies_at(trial, epoch, when=True):
-    return lambda now: (
-        when and trial.params["dies"] and (now, trial.attempt) == (epoch, 1) and die()
-    )
 
 
 def fit_fold(trial, fold, checkpoint, data=None):
@@ -32,10 +23,6 @@ def fit_fold(trial, fold, checkpoint, data=None):
     data = data or DataLoader(Subset(points(), range(fold, fold + 12)), 4)
     trial.trainer(max_epochs=2, **QUIET).fit(model, data, ckpt_path=checkpoint)
     return weights(model)
-
-
-def doubts(result, words):
-    return [text for text in result.warnings if words in text]
 
 
 def test_a_checkpoint_that_reaches_the_wrong_fit_starts_the_trial_afresh_at_no_retry():

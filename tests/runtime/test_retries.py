@@ -16,6 +16,7 @@ from tests.sweeping import Net, points, sweep
 
 SEEDS = range(*map(int, os.environ.get("QDAQ_TEST_SETUPS", "0:12").split(":")))
 OPTIONS = {"monitor": "val_loss", "mode": "min", "on_failure": "continue", "devices": ["cpu"]}
+OPTIONS |= {"score": "best"}  # Some set-ups have two fits.
 
 
 def loss_of(result, setup):
