@@ -32,6 +32,9 @@ _DEVICES = (
     "sweep file, such as [[0,1],[2,3]]"
 )
 _TRIAL = "an id, the start of one, or name=value, which may match several"
+_ONE_TRIAL = "an id, the start of one, or name=value pairs that match one trial"
+_DIFF = "exit status:\n  0 no difference, 1 a difference, 2 bad input\n"
+_REPRODUCE = "exit status:\n  0 the scores are equal, 1 they differ, 2 bad input\n"
 _Parser = argparse.ArgumentParser
 _Add = Callable[..., _Parser]
 
@@ -57,7 +60,7 @@ def build_parser() -> _Parser:
         command.set_defaults(**{"module": name} | fixed)
         return command
 
-    for add_group in (_add_running, _add_reading, _add_steering, _add_machine):
+    for add_group in (_add_running, _add_reading, _add_code, _add_steering, _add_machine):
         add_group(add)
     return parser
 
@@ -82,7 +85,7 @@ def _add_running(add: _Add) -> None:
 
     run = add("run", "run a sweep file, in that file's folder", f"{_SWEEP_FILE}\n{_EXIT_STATUSES}")
     run.add_argument("file", type=_path, metavar="SWEEP.yaml", help="a YAML or JSON file")
-    _flag(run, "--dry-run", "check the file and list its trials; run nothing")
+    _flag(run, "--dry-run", "list the trials that would run, given the folder; run none")
     _flag(run, "--detach", "start the sweep so that it outlives the terminal", dest="detached")
     _flag(run, "--all", "do not shorten long tables", dest="everything")
     add_placement(run, "as the file says", "as the file says")
@@ -144,6 +147,15 @@ def _add_reading(add: _Add) -> None:
     logs.add_argument("trial", nargs="?", metavar="TRIAL", help=_TRIAL)
     logs.add_argument("-f", "--follow", action="store_true", help="go on as more is written")
     _of_folder(add("wait", "wait for a sweep's end, and exit as run would", _EXIT_STATUSES))
+
+
+def _add_code(add: _Add) -> None:
+    _of_folder(add("diff", "show how the files have changed since a sweep's results", _DIFF))
+    reproduce = add("reproduce", "run one trial again, from the folder's own code", _REPRODUCE)
+    _of_folder(reproduce).add_argument("trial", metavar="TRIAL", help=_ONE_TRIAL)
+    _flag(reproduce, "--current", "take today's code")
+    _flag(reproduce, "--pdb", "stop in the debugger at an exception")
+    reproduce.add_argument("--out", type=_path, metavar="DIR", help="keep the run's files here")
 
 
 def _add_steering(add: _Add) -> None:

@@ -17,6 +17,7 @@ from lightning_qdaq.code.modules import Reader
 
 # Not JSON, which is as often a program's output. It counts once a trial has read it.
 NAMED_SUFFIXES = (".py", *overlay.SHELL_SCRIPTS, ".yaml", ".yml", ".toml", ".cfg", ".ini", ".gin")
+_MAKEFILE = "Makefile"
 _PATH_IN_SHELL = re.compile(r"[\w./-]+")
 _SHELL_COMMENT = re.compile(r"(?:^|\s)#.*")
 _PYTHON = re.compile(r"(python|pypy)[\d.]*")
@@ -57,10 +58,13 @@ def words_of(arguments: Sequence[str]) -> list[str]:
 def named_files(template: Sequence[str], read: Reader) -> NamedFiles:
     shell = "" if starts_python(template) else " ".join(template)
     pending = [*_PATH_IN_SHELL.findall(shell), *reversed(words_of(template))]
+    if os.path.basename(template[0]) == "make":
+        pending.append(_MAKEFILE)
     texts: dict[str, bytes] = {}
     while pending:
         word = pending.pop()
         is_program = word == template[0] and os.sep in word and not os.path.isabs(word)
+        is_program = is_program or word == _MAKEFILE
         if word in texts or not (is_program or word.endswith(NAMED_SUFFIXES)):
             continue
         text = read(os.path.abspath(word))

@@ -108,15 +108,17 @@ def _add_command(
             mentioned.update(name for s in _statements(text) for name in grids.mentions(s))
             environment |= variables.named_in_source(_statements(text))
     code.units |= variables.units_of(environment, units.VARIABLE, code.root, os.environ)
-    code.modules = modules.reachable(imported, read, [*folders, code.root, *python_path(command)])
+    code.modules = modules.reachable(
+        imported, read, [*folders, code.root, *python_path(command.env)]
+    )
     _add_modules(code, parameters, mentioned, read, run_as_scripts=True)
     for name in command.env:  # The command's own value hides this process's.
         code.units.pop(units.VARIABLE + name, None)
 
 
-def python_path(command: Program) -> list[str]:
-    """Return the folders on the program's ``PYTHONPATH``."""
-    listed = command.env.get("PYTHONPATH", os.environ.get("PYTHONPATH", ""))
+def python_path(env: Mapping[str, str]) -> list[str]:
+    """Return the folders on the ``PYTHONPATH`` of a program that is given ``env``."""
+    listed = env.get("PYTHONPATH", os.environ.get("PYTHONPATH", ""))
     return [os.path.abspath(folder) for folder in listed.split(os.pathsep) if folder]
 
 

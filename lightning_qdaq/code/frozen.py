@@ -108,7 +108,7 @@ def freeze(
 @contextmanager
 def serving(copy: FrozenCopy) -> Iterator[None]:
     """Serve this process's imports and ``open()`` from ``copy``, outside any trial."""
-    terms = overlay.Terms(copy.root, str(copy.folder), os.devnull, os.devnull, math.inf, False)
+    terms = overlay.Terms(copy.root, str(copy.folder), os.devnull, os.devnull, math.inf, "")
     silent = overlay.Overlay(terms, lambda *_: None)
     silent.start()
     try:
@@ -157,7 +157,7 @@ class _Writer:
     def can_link(self, earlier: FrozenCopy | None, name: str, text: bytes) -> bool:
         if earlier is None or earlier.text(name) != text:
             return False
-        return not os.stat(earlier.path(name)).st_mode & ~self._mode(name)
+        return not stat.S_IMODE(os.stat(earlier.path(name)).st_mode) & ~self._mode(name)
 
     def make_place(self, name: str) -> str:
         """Create the folder of a file, and return the file's path."""

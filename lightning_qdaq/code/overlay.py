@@ -25,6 +25,7 @@ if TYPE_CHECKING:
 SETTINGS = (".yaml", ".yml", ".json", ".toml", ".cfg", ".conf", ".ini", ".gin", ".jsonnet")
 SHELL_SCRIPTS = (".sh", ".bash")
 MAX_SETTINGS_BYTES = 1_000_000
+MAX_SHELL_CHARACTERS = 30_000
 TERMS_VARIABLE = "QDAQ_CODE"
 PDB_VARIABLE = "QDAQ_PDB"  # Makes a program stop in the debugger at an exception.
 STARTUP = ".qdaq-startup"  # Beside the notes: code that a program runs before its first line.
@@ -47,6 +48,10 @@ MAX_JSON_IN_FOLDER, _MAX_JSON = 200, 50
 _SEPARATOR = "\x1f"
 
 
+class _OwnRead(str):
+    """A path that this package reads, and the trial does not."""
+
+
 def raw_digest(text: bytes) -> str:
     import hashlib
 
@@ -59,7 +64,7 @@ def read_small(path: str) -> bytes | None:
         status = _real_stat(path)
         is_file = status.st_mode & 0o170000 == 0o100000
         if is_file and (path.endswith(".py") or status.st_size <= MAX_SETTINGS_BYTES):
-            with io.FileIO(path) as file:
+            with io.FileIO(_OwnRead(path)) as file:
                 return file.readall()
     return None
 
@@ -87,15 +92,30 @@ def place_in_copy(name: str) -> str:
     return os.sep.join([OUTSIDE, str(levels), *parts[levels:]] if levels else [PROJECT, name])
 
 
-def is_written_by(script: str, path: str) -> bool:
-    """Return whether a shell script plainly writes a file of this name."""
+def write_targets(script: str) -> set[str]:
+    """Return the names of the files that a shell script writes, with ``*`` for each variable."""
     import re
 
-    name = re.escape(os.path.basename(path))
-    file = rf"""["']?([^\s;|&]*/)?{name}(?![\w.-])"""
-    redirects = rf"(>|\btee( -a)? | -o | --out(put)?[ =])\s*{file}"
-    ends_with_it = rf"""\b(cp|mv|ln|sed -i|yq -i)\b[^\n;|&]*\s{file}["']?\s*($|[;|&)])"""
-    return re.search(f"{redirects}|{ends_with_it}", script, re.MULTILINE) is not None
+    word = r"""([^\s;|&<>]+)"""
+    after_option = rf"(?:>|\btee(?: -a)? | -o | --out(?:put)?[ =])\s*{word}"
+    last_of_command = rf"\b(?:cp|mv|ln|sed -i|yq -i)\b[^\n;|&]*\s{word}[ \t]*(?=$|[;|&])"
+    words = re.findall(after_option, script) + re.findall(last_of_command, script, re.MULTILINE)
+    variable = r"\$\{[^}]*\}|\$\w+|\{\w+\}"
+    return {os.path.basename(re.sub(variable, "*", re.sub("[\"']", "", w))) for w in words}
+
+
+def is_written_by(script: str, path: str) -> bool:
+    """Return whether a shell script plainly writes a file of this name."""
+    from fnmatch import fnmatchcase
+
+    targets = (t for t in write_targets(script) if os.path.splitext(t)[0].strip("*"))
+    return any(fnmatchcase(os.path.basename(path), target) for target in targets)
+
+
+def _may_be_written_by(script: str, path: str) -> bool:
+    """Return whether a shell script writes to a variable that may stand for this file."""
+    name, targets = os.path.basename(path), write_targets(script)
+    return "*" + os.path.splitext(name)[1] in targets or ("*" in targets and name in script)
 
 
 class Terms:
@@ -107,23 +127,23 @@ class Terms:
         trials: The folder that holds the trial's own.
         notes: A file to which the processes that the trial starts append what they use.
         since: When the attempt began.
-        has_shell: Whether the trial runs through a program that may write files unheard.
+        shell: What a shell runs before Python, and so may write files unheard.
     """
 
     def __init__(
-        self, root: str, copy: str, trials: str, notes: str, since: float, has_shell: bool
+        self, root: str, copy: str, trials: str, notes: str, since: float, shell: str
     ) -> None:
         self.root, self.copy, self.trials, self.notes = root, copy, trials, notes
-        self.since, self.has_shell = since, has_shell
+        self.since, self.shell = since, shell
 
     def __str__(self) -> str:
-        fields = [self.root, self.copy, self.trials, self.notes, self.since, self.has_shell]
+        fields = [self.root, self.copy, self.trials, self.notes, self.since, self.shell]
         return _SEPARATOR.join(map(str, fields))
 
     @classmethod
     def parse(cls, text: str) -> Terms:
-        root, copy, trials, notes, since, has_shell = text.split(_SEPARATOR)
-        return cls(root, copy, trials, notes, float(since), has_shell == "True")
+        root, copy, trials, notes, since, shell = text.split(_SEPARATOR, 5)
+        return cls(root, copy, trials, notes, float(since), shell)
 
     def write_note(self, how: str, name: str, digest: str) -> None:
         # Opened each time, since a program may close descriptors that it does not know.
@@ -152,8 +172,7 @@ class Overlay:
         self._crowded: dict[str, bool] = {}
         self._json_left = {True: _MAX_JSON, False: _MAX_JSON}
         self._last_script: tuple[str, str | None] | None = None
-        self._commands: list[str] = []  # Of the processes that this one has started.
-        self._has_shell = terms.has_shell
+        self._shell = terms.shell  # It grows by the processes that this one starts.
         self._variables: set[str] = set()
         self._copying_variables: tuple[object, int] | None = None
         self._temporary = os.environ.get("TMPDIR") or "/tmp"
@@ -181,14 +200,14 @@ class Overlay:
         copy = os.path.join(self.terms.copy, place_in_copy(name))
         if not _exists(copy):
             return None
-        if not self._may_have_written(path) or read_small(path) == read_small(copy):
+        if not (self._shell and self._is_new(path)) or read_small(path) == read_small(copy):
             return copy
-        if any(is_written_by(command, path) for command in self._commands):
+        # It has changed during this attempt: by an editor, or by the trial's own shell.
+        if is_written_by(self._shell, path):
             self.wrote(path)
             return None
-        # Scripts often generate settings, and seldom source. As it is unclear who wrote these, the
-        # trial gets them as they lie, and the launcher takes that for an edit, and stops.
-        return copy if path.endswith(".py") else None
+        # If that is unclear, the trial gets it as it lies, and the launcher stops as for an edit.
+        return None if _may_be_written_by(self._shell, path) else copy
 
     def serve(self, path: str, *, runs: bool = False) -> str | None:
         """Like ``copy_of``, for a file that is about to be read, or to run."""
@@ -248,12 +267,6 @@ class Overlay:
                     self._listings[folder] = set(os.listdir(inside))
         return self._listings[folder]
 
-    def _may_have_written(self, path: str) -> bool:
-        """Return whether a process that is not Python's may have written it during the attempt."""
-        name = os.path.basename(path)
-        is_possible = self._has_shell or any(name in command for command in self._commands)
-        return is_possible and self._is_new(path)
-
     def _is_new(self, path: str) -> bool:
         try:
             return self.terms.since <= _real_stat(path).st_ctime <= time.time() + 1
@@ -266,13 +279,13 @@ class Overlay:
         """The file at the absolute ``path`` runs or is read, from ``copy`` if that is given."""
         if path in self._seen:
             return
-        self._seen.add(path)  # First, because reading it below is heard too.
+        self._seen.add(path)
         name = self._name(path)
         if name is None or (path.endswith(".py") and not self.counts_code):
             return
         if copy is None and not _exists(os.path.join(self.terms.copy, place_in_copy(name))):
             if path.endswith(SETTINGS) and self._is_new(path):  # Some trial has just made it.
-                if self._may_have_written(path):
+                if is_written_by(self._shell, path) or _may_be_written_by(self._shell, path):
                     self.wrote(path)
                 return
             if not _exists(path) or self._is_data(path, is_written=False):
@@ -344,7 +357,7 @@ class Overlay:
             self._hear_process(args[1])
         else:
             path = os.fsdecode(args[1] if event == "os.rename" else args[0])
-            if not path.endswith(_WATCHED):
+            if not path.endswith(_WATCHED) or type(args[0]) is _OwnRead:
                 return
             if event != "open" or args[2] & (os.O_WRONLY | os.O_RDWR):
                 self.wrote(os.path.abspath(path))
@@ -361,11 +374,11 @@ class Overlay:
 
     def _hear_process(self, arguments: list[Any]) -> None:
         command = " ".join(map(os.fsdecode, arguments))
-        self._commands = [*self._commands[-99:], command]
-        for word in command.split():
-            if word.endswith(SHELL_SCRIPTS):
-                self._has_shell = True
-                self.used(os.path.abspath(word))
+        scripts = [os.path.abspath(w) for w in command.split() if w.endswith(SHELL_SCRIPTS)]
+        texts = [os.fsdecode(read_small(script) or b"") for script in scripts]
+        self._shell = "\n".join([self._shell, command, *texts])[-MAX_SHELL_CHARACTERS:]
+        for script in scripts:
+            self.used(script)
 
     def _name(self, path: str) -> str | None:
         """Return nothing for a file of a library, of the system, of a cache or of the sweep."""
@@ -518,13 +531,22 @@ def _list_variables(environ: Any) -> Any:
 
 
 class _Builtin:
-    """Stands for a built-in function. As that, it does not become a method in a class."""
+    """Stands for a built-in function. As that, it does not become a method in a class.
+
+    Code may keep it and call it at any time, even after Python has emptied this module at its exit.
+    """
+
+    is_on = False
 
     def __init__(self, name: str, real: Callable[..., Any], own: Callable[..., Any]) -> None:
         self._name, self.__wrapped__, self._own = name, real, own
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        return self._own(*args, **kwargs)
+        try:
+            return (self._own if self.is_on else self.__wrapped__)(*args, **kwargs)
+        except OSError as error:
+            error.__traceback__ = None  # A built-in function has no frames to show.
+            raise
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self.__wrapped__, name)
@@ -576,10 +598,12 @@ def _patch() -> None:
     for owner, name, replacement in patches:
         _replaced.append((owner, name, getattr(owner, name)))
         setattr(owner, name, replacement)
+    _Builtin.is_on = True
     sys.path_hooks.append(_finder_for_deleted_folder)
 
 
 def _unpatch() -> None:
+    _Builtin.is_on = False
     while _replaced:
         setattr(*_replaced.pop())
     with suppress(ValueError):

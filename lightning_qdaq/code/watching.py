@@ -5,6 +5,7 @@ from __future__ import annotations
 import io
 import os
 import sys
+import threading
 import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
@@ -38,6 +39,7 @@ class FrozenCode:
         root: The project's folder.
         copy: The folder of the frozen copy.
         is_program: Whether the trials run a ``Command``.
+        shell: What a shell may run of it.
         inherited: The project's modules that the launcher has loaded, and that a trial may use
             though no import statement of its code names them.
         is_remote: Whether trials may run on other machines than the launcher.
@@ -46,12 +48,15 @@ class FrozenCode:
     root: str
     copy: str
     is_program: bool = False
+    shell: str = ""
     inherited: tuple[str, ...] = ()
     is_remote: bool = False
 
-    def terms(self, trial_folder: Path, notes: Path, *, has_shell: bool = False) -> Terms:
+    def terms(self, trial_folder: Path, notes: Path, shell: str = "") -> Terms:
         trials, since = str(trial_folder.parent), time.time() - _FILE_CLOCK_TICK
-        return Terms(self.root, self.copy, trials, str(notes), since, has_shell)
+        return Terms(
+            self.root, self.copy, trials, str(notes), since, shell[-overlay.MAX_SHELL_CHARACTERS :]
+        )
 
 
 class _Watch:
@@ -123,6 +128,8 @@ class FunctionWatch(_Watch):
                 os.unlink(self._terms.notes)
 
     def _tell_from_any_process(self, how: str, name: str, digest: str) -> None:
+        if threading.current_thread().name.startswith("qdaq "):
+            return  # Under the inline backend, that is the launcher at its own files.
         if os.getpid() == self._pid:
             self._tell(how, name, digest)
         else:  # A fork shares the socket, and must not write to it.
@@ -170,7 +177,8 @@ class ProgramWatch(_Watch):
         startup: bytes = b"",
     ) -> None:
         has_shell = not commands.starts_python(arguments)
-        super().__init__(code.terms(trial_folder, scratch / "notes", has_shell=has_shell), send)
+        shell = code.shell if has_shell else ""
+        super().__init__(code.terms(trial_folder, scratch / "notes", shell), send)
         if startup:
             (scratch / overlay.STARTUP).write_bytes(startup)
         self._overlay = Overlay(self._terms, self._tell)  # It is never started, and only tells.
@@ -182,7 +190,8 @@ class ProgramWatch(_Watch):
             if word.startswith("@"):  # How argparse is given a file of arguments.
                 self._overlay.used_as_named(word[1:])
         for word in self._named:
-            if has_shell and not word.endswith((".json", ".py")):
+            is_read_by_shell = has_shell and not word.endswith((".json", ".py"))
+            if is_read_by_shell and not overlay.is_written_by(shell, word):
                 self._overlay.used_as_named(word)
 
     def finish(self) -> None:
@@ -190,7 +199,8 @@ class ProgramWatch(_Watch):
         self.pass_on_notes()
         told = {name for _, name in self._told}
         for word in self._named:
-            if overlay.file_name(word, self._terms.root) not in told:
+            is_untold = overlay.file_name(word, self._terms.root) not in told
+            if is_untold and not overlay.is_written_by(self._terms.shell, word):
                 self._overlay.used_as_named(word)
 
 

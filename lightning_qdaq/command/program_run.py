@@ -8,7 +8,7 @@ import shlex
 import signal
 import subprocess
 import time
-from contextlib import ExitStack, closing
+from contextlib import ExitStack
 from pathlib import Path
 
 from lightning_qdaq.command.checkpoints import ScoredWeights, find_unused_checkpoint
@@ -24,7 +24,7 @@ from lightning_qdaq.redaction import find_secrets, redact_arguments, redact_text
 from lightning_qdaq.runtime import diagnosis
 from lightning_qdaq.runtime.program import Relay
 from lightning_qdaq.runtime.session import Session
-from lightning_qdaq.runtime.watching import ProgramWatch
+from lightning_qdaq.runtime.watching import watch_program
 from lightning_qdaq.store import paths
 from lightning_qdaq.store.events import Cause, Doubt, Notice
 from lightning_qdaq.system.signals import STACK_SIGNAL, STOP_SIGNALS, Termination, describe_death
@@ -73,12 +73,13 @@ class _ProgramRun:
             catch_up=self._read_output if self._printed or self._saved else None,
         )
         cleanup.callback(self._relay.close)
-        watch = ProgramWatch(session, scratch, invocation.arguments)
-        self._watch = cleanup.enter_context(closing(watch))
+        self._watch = watch_program(session, scratch, invocation.arguments)
+        cleanup.callback(self._watch.pass_on_notes)
 
     def run(self) -> None:
         try:
             self._check_exit(self._run_process())
+            self._watch.finish()
             self._collect()
         except BaseException:
             if self._saved and not self._session.pruned:
@@ -125,8 +126,8 @@ class _ProgramRun:
 
     def _spawn(self) -> subprocess.Popen[bytes]:
         invocation = self._invocation
-        path = os.pathsep.join(filter(None, [str(self._scratch), invocation.env.get("PYTHONPATH")]))
-        env = invocation.env | {SOCKET_VARIABLE: str(self._scratch / "socket"), "PYTHONPATH": path}
+        env = invocation.env | self._watch.environment(invocation.env)
+        env[SOCKET_VARIABLE] = str(self._scratch / "socket")
         try:
             return subprocess.Popen(
                 invocation.arguments,

@@ -13,10 +13,10 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+from lightning_qdaq.code.watching import watch_from_now
 from lightning_qdaq.runtime.mask import guard_program
 from lightning_qdaq.runtime.messages import Ready, Verdict
 from lightning_qdaq.runtime.session import ChannelLink, Context, Session
-from lightning_qdaq.runtime.watching import watch_from_now
 from lightning_qdaq.store.events import Progress, Report
 from lightning_qdaq.system.channel import Channel, readable
 from lightning_qdaq.system.signals import STACK_SIGNAL
@@ -98,7 +98,7 @@ def join_trial(address: str) -> Trial | None:
     shares_history = welcome.shares_history and welcome.context.rank == 0
     session = (_SharingSession if shares_history else _ProgramSession)(welcome, channel)
     guard_program(session.send)
-    watch_from_now(os.path.dirname(address))
+    watch_from_now()
     return session.trial(welcome.params)
 
 

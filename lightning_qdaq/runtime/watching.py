@@ -2,15 +2,14 @@
 
 from __future__ import annotations
 
-import os
 import platform
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
 from functools import partial
 from pathlib import Path
 
-from lightning_qdaq.code import overlay, watching
 from lightning_qdaq.code.units import StoredFingerprint
+from lightning_qdaq.code.watching import FunctionWatch, ProgramWatch
 from lightning_qdaq.devices.discovery import visible_gpus
 from lightning_qdaq.errors import DeviceError
 from lightning_qdaq.redaction import redact_arguments
@@ -37,7 +36,7 @@ def on_frozen_code(session: Session) -> Iterator[Callable[[], None]]:
     if code is None or code.is_program:
         yield partial(_tell_place, session)
         return
-    watch = watching.FunctionWatch(code, context.dir, context.rank, partial(_send, session))
+    watch = FunctionWatch(code, context.dir, context.rank, partial(_send, session))
 
     def begin() -> None:
         _tell_place(session)
@@ -47,30 +46,13 @@ def on_frozen_code(session: Session) -> Iterator[Callable[[], None]]:
         yield begin
 
 
-class ProgramWatch(watching.ProgramWatch):
-    def __init__(self, session: Session, scratch: Path, arguments: Sequence[str]) -> None:
-        context, code = session.context, session.context.rules.code
-        assert code is not None
-        session.send(Invoked(redact_arguments(arguments)))
-        startup = program_startup(context) + (_GUARD_MASK if held_gpus() else b"")
-        super().__init__(code, context.dir, scratch, arguments, partial(_send, session), startup)
-        variables = self.environment({})
-        (scratch / "sitecustomize.py").write_text(
-            "import os, sys\n"
-            f"os.environ[{overlay.TERMS_VARIABLE!r}] = {variables[overlay.TERMS_VARIABLE]!a}\n"
-            "sys.path.remove(os.path.dirname(__file__))\n"
-            f"__file__ = os.path.join({variables['PYTHONPATH']!a}, 'sitecustomize.py')\n"
-            "exec(open(__file__).read())\n"
-        )
-
-    def close(self) -> None:
-        self.finish()
-
-
-def watch_from_now(folder: str) -> None:
-    with suppress(OSError, IndexError):
-        exec(Path(folder, "sitecustomize.py").read_text().splitlines()[1], {"os": os})
-    watching.watch_from_now()
+def watch_program(session: Session, scratch: Path, arguments: Sequence[str]) -> ProgramWatch:
+    """Record a program's command line, and return what serves it from the frozen copy."""
+    context, code = session.context, session.context.rules.code
+    assert code is not None
+    session.send(Invoked(redact_arguments(arguments)))
+    startup = program_startup(context) + (_GUARD_MASK if held_gpus() else b"")
+    return ProgramWatch(code, context.dir, scratch, arguments, partial(_send, session), startup)
 
 
 def _send(session: Session, used: StoredFingerprint) -> None:

@@ -161,7 +161,7 @@ class _Call:
         plan, agenda = self._plan, self._agenda
         if self._review.notice:
             self._screen.say(self._review.notice)
-        restarted = len(self._review.shelved)
+        restarted = self._review.restarted
         opening = messages.Opening(agenda.remaining, agenda.kept, restarted, self._out)
         for line in opening.lines(plan.options, plan.backend.slots, self._setup.rules):
             self._screen.say(line)

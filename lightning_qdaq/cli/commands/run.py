@@ -16,8 +16,10 @@ from lightning_qdaq.cli.sweep_file import read_sweep_file
 from lightning_qdaq.cli.target import Target
 from lightning_qdaq.command.command import Command
 from lightning_qdaq.errors import ArgumentError
+from lightning_qdaq.options import Options
 from lightning_qdaq.store.folder import create_folder
-from lightning_qdaq.sweep.plan import Plan
+from lightning_qdaq.sweep.plan import Plan, make_plan
+from lightning_qdaq.sweep.versions.preview import has_sweep, preview
 from lightning_qdaq.text import counted, printable
 
 
@@ -38,6 +40,8 @@ def execute(
         if isinstance(work, Target):
             work.check()
         if dry_run:
+            if isinstance(work, Target) and has_sweep(plan):  # Its code decides what is kept.
+                plan = make_plan(Options(work.load(), **options))
             print(_describe(work, plan, options, None if everything else SHOWN_ROWS))
             return 0
         if detached:
@@ -55,7 +59,8 @@ def execute(
 def _describe(
     work: Target | Command, plan: Plan, options: dict[str, Any], limit: int | None
 ) -> str:
-    shown = plan.trials[:limit]
+    coming = preview(plan)
+    shown = coming.trials[:limit]
     if isinstance(work, Command):
         headers = ["id", "command"]
         later: dict[str, Any] = {"dir": Path("DIR"), "attempt": 1, "checkpoint": None}
@@ -72,7 +77,7 @@ def _describe(
             for t in shown
         ]
     notes = []
-    if len(shown) < len(plan.trials):
+    if len(shown) < len(coming.trials):
         notes.append(f"The first {len(shown)} trials; --all lists every one.")
     slots = plan.backend.describe()
     what = f" of {work}" if isinstance(work, Target) else ""
@@ -83,5 +88,9 @@ def _describe(
     if search := chosen.search:
         drawn = printable(", ".join(search.names))
         parts.append(f"The search proposes {counted(search.n_trials, 'configuration')} of {drawn}.")
-    summary = f"Would run {most}{counted(plan.size, 'trial')}{what} on {slots}, into {where}"
+    if coming.notice:
+        parts.append(coming.notice)
+    if coming.kept:
+        parts.append(f"Would keep {counted(coming.kept, 'trial')} that the folder holds.")
+    summary = f"Would run {most}{counted(coming.most, 'trial')}{what} on {slots}, into {where}"
     return "\n\n".join([*parts, printable(summary)])

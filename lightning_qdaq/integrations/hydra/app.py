@@ -23,6 +23,10 @@ from lightning_qdaq.trial import Trial
 class _Singletons:
     """Unpickling it gives a process the sender's resolvers, config store and ``version_base``."""
 
+    def __init__(self) -> None:
+        # Only so that the fingerprint comes to their code.
+        self._resolvers = Singleton.get_state()["omegaconf_resolvers"]
+
     def __reduce__(self) -> tuple[Any, ...]:
         return Singleton.set_state, (Singleton.get_state(),)
 

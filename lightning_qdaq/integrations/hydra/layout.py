@@ -22,7 +22,7 @@ from omegaconf import DictConfig, open_dict, read_write
 from lightning_qdaq.backends.registry import end_jobs
 from lightning_qdaq.integrations.hydra import exchange
 from lightning_qdaq.integrations.hydra.jobs import Job
-from lightning_qdaq.store.events import Definition, Event
+from lightning_qdaq.store.events import Definition, Event, Restored, Shelved
 from lightning_qdaq.store.folder import Layout, SweepFolder
 from lightning_qdaq.store.hydra_jobs import JobNumber, read_job_numbers, write_job_numbers
 from lightning_qdaq.store.jobs import job_folders
@@ -52,9 +52,9 @@ class JobLayout(Layout):
 
     def place(self, events: list[Event]) -> list[Event]:
         known = len(self._given)
-        defined = {event.id for event in events if isinstance(event, Definition)}
-        self._forget_cluster_jobs({key for key in defined if key in self._state.records})
-        placed = [self._placed(e) if isinstance(e, Definition) else e for e in events]
+        leaving = {event.id for event in events if isinstance(event, Definition | Shelved)}
+        self._forget_cluster_jobs({key for key in leaving if key in self._state.records})
+        placed = [self._move_files_for(event) for event in events]
         if len(self._given) > known:
             self._ownership.renew()
             write_job_numbers(self._root, self._given)
@@ -81,6 +81,24 @@ class JobLayout(Layout):
             hydra.sweep.dir, hydra.sweep.subdir = parent, subdir
             hydra.runtime.output_dir = os.path.abspath(os.path.join(parent, subdir))
         return job.config
+
+    def _move_files_for(self, event: Event) -> Event:
+        if isinstance(event, Definition):
+            return self._placed(event)
+        if isinstance(event, Shelved):
+            record = self._state.records[event.id]
+            self._homes.setdefault(event.id, record.trial.dir)
+            target = self._set_aside(self._state.folder(record))
+            return replace(event, moved_to=os.path.relpath(target, self._root))
+        if isinstance(event, Restored):
+            shelved = self._state.shelved[event.id][event.index]
+            home = self._state.folder(shelved.record)
+            try:
+                if shelved.moved_to:
+                    _move_back(self._root / shelved.moved_to, home)
+            except OSError as error:
+                raise unwritable(home, error) from error
+        return event
 
     def _placed(self, trial: Definition) -> Definition:
         earlier = self._state.records.get(trial.id)
@@ -119,8 +137,8 @@ class JobLayout(Layout):
         for job in left:
             job.discard()
 
-    def _set_aside(self, folder: Path) -> None:
-        """Move a job's files to ``replaced``. Other jobs' folders within it stay."""
+    def _set_aside(self, folder: Path) -> Path:
+        """Move a job's files into ``replaced``, and return where. Jobs within it stay."""
         names = (self._root / REPLACED / f"{folder.name}-{n}" for n in itertools.count(1))
         target = next(name for name in names if not os.path.lexists(name))
         others = {self._root / name for name in (*self._given, *self._earlier)} - {folder}
@@ -129,6 +147,7 @@ class JobLayout(Layout):
                 _move(folder, target, sparing=[p for p in others if p.is_relative_to(folder)])
         except OSError as error:
             raise unwritable(target, error) from error
+        return target
 
     def _folder_for(self, job: Job, number: int) -> str:
         path = os.path.join(*_location(job.config, number))
@@ -149,6 +168,16 @@ def _move(source: Path, target: Path, sparing: Collection[Path]) -> None:
         return
     for child in list(source.iterdir()):
         _move(child, target / child.name, sparing)
+
+
+def _move_back(source: Path, home: Path) -> None:
+    if not os.path.lexists(home):
+        home.parent.mkdir(parents=True, exist_ok=True)
+        shutil.move(source, home)
+        return
+    for child in list(source.iterdir()):  # Other jobs' folders have kept it in place.
+        _move_back(child, home / child.name)
+    source.rmdir()
 
 
 def _location(config: DictConfig, number: int) -> tuple[str, str]:

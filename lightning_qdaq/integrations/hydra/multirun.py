@@ -41,6 +41,7 @@ from lightning_qdaq.snapshot.process_state import ProcessState
 from lightning_qdaq.store.folder import SweepFolder
 from lightning_qdaq.sweep.execution import execute
 from lightning_qdaq.sweep.space import AUTO_SEEDS
+from lightning_qdaq.sweep.versions.freezing import serving
 from lightning_qdaq.text import counted, printable
 
 log = logging.getLogger(__name__)
@@ -116,9 +117,10 @@ class Multirun:
         setup_globals()
         self._configure_log()
         with _refusing():
-            jobs = [self._compose(first + index, each) for index, each in enumerate(batch)]
-            if self._options.has_auto_seeds:
-                jobs = self._with_auto_seeds(jobs, batch)
+            with serving(self._folder):  # A later batch gets the config files of the first.
+                jobs = [self._compose(first + index, each) for index, each in enumerate(batch)]
+                if self._options.has_auto_seeds:
+                    jobs = self._with_auto_seeds(jobs, batch)
             trials = self._run(jobs)
         failed = [trial for trial in trials.values() if trial.has_failed]
         if failed:

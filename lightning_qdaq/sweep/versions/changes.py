@@ -54,6 +54,11 @@ class Review:
     refusal: str | None = None
 
     @property
+    def restarted(self) -> int:
+        """How many results start afresh. Failed trials whose code was mended are none."""
+        return len(self.shelved) if self.notice else 0
+
+    @property
     def moves(self) -> list[Shelved | Restored]:
         return [*self.restoring, *self.shelved]
 

@@ -72,10 +72,10 @@ class CallCode:
         self.read = earlier.read if earlier else overlay.read_small
         self._loaded: dict[str, str] = {}
         if isinstance(function, Program):
-            import_path = fingerprint.python_path(function)
+            import_path = fingerprint.python_path(function.env)
         else:
             self.read, self._loaded = fingerprint.inherited_or(self.read), modules.loaded()
-            import_path = [str(entry) for entry in sys.path]
+            import_path = [*map(str, sys.path), *fingerprint.python_path({})]
         self._import_path = selection.importable_from(import_path)
         self.selection = Selection(os.getcwd(), out)
         if plan.role.lasts:
@@ -119,6 +119,7 @@ class CallCode:
             root=self.copy.root,
             copy=str(self.copy.folder),
             is_program=is_program,
+            shell=self.known.shell,
             inherited=tuple(unsure),
             is_remote=not isinstance(self._plan.backend, MachineBackend),
         )
@@ -163,7 +164,7 @@ class CallCode:
             packages={"python": platform.python_version(), **origin.installed_packages()},
             launched_by=redact_arguments(origin.command_line()),
         )
-        return [description, recipes.store_runnable(self._plan, out, self._import_path)]
+        return [description, recipes.store_runnable(self._plan, self.known, out, self._import_path)]
 
 
 def _values_of(plan: Plan) -> list[object]:
