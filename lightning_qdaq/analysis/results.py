@@ -28,7 +28,7 @@ from lightning_qdaq.analysis.display.records import (
 from lightning_qdaq.analysis.display.summary import Summary, summarize
 from lightning_qdaq.analysis.display.timing import TimeReport, measure_time
 from lightning_qdaq.analysis.doubts import require_winner
-from lightning_qdaq.analysis.evaluations import unevaluated, with_evaluations
+from lightning_qdaq.analysis.evaluations import unevaluated
 from lightning_qdaq.analysis.groups import Group, Study
 from lightning_qdaq.analysis.labels import count_statuses, some
 from lightning_qdaq.analysis.ranking import Row, best_trial, rank
@@ -336,11 +336,10 @@ class SweepResults(Sequence[TrialResult]):
         # The one place where results start work, and so import from the layer above them.
         from lightning_qdaq.sweep.evaluation import run_evaluation
 
-        trials = [*self._trials, *self._design.confirming]
-        failures = run_evaluation(trials, self._design, fn, name, options)
-        results = self._with(*with_evaluations(self._trials, self._design))
-        if failures:
-            raise SweepError(failures, results)
+        evaluated = run_evaluation(self._trials, self._design, fn, name, options)
+        results = self._with(evaluated.trials, evaluated.design)
+        if evaluated.failures:
+            raise SweepError(evaluated.failures, results)
         return results
 
     # Exports

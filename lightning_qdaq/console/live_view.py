@@ -168,9 +168,11 @@ class LiveView:
     def _totals(self) -> str:
         done, failed = self.kept + self._done, len(self._failed)
         total = done + failed + len(self._running) + self._remaining
-        text = f"{done} of {total} done, {failed} failed"
+        # A race ends when it has its answer, mostly long before the trials that it could run.
+        bound = "at most " if self._sweep.calls[-1].races and self._remaining else ""
+        text = f"{done} of {bound}{total} done, {failed} failed"
         if self._durations[0] and (self._running or self._remaining):
-            text += f", about {show_duration(self._seconds_left())} left"
+            text += f", {bound}about {show_duration(self._seconds_left())} left"
         return text
 
     def _seconds_left(self) -> float:

@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from lightning_qdaq.errors import FolderError
 from lightning_qdaq.outcomes import TrialResult
 from lightning_qdaq.store import paths
 from lightning_qdaq.store.events import Event, Outcome, Subject, TrialEvent
@@ -67,9 +68,15 @@ def read_evaluations(root: Path) -> list[Evaluation]:
     """Return the evaluations of the sweep in ``root``, in the order in which they were begun."""
     found = []
     for journal in (root / paths.EVALUATIONS).glob(f"*/{paths.JOURNAL}"):
+        try:
+            events = read_events(journal)
+        except FolderError:
+            if (journal.parent / paths.LAUNCHER_LOCK).exists():
+                raise
+            continue  # The user's own file, where the sweep's folder is the project's.
         state = SweepState(journal.parent)
         ended: list[Record] = []
-        state.replay(_noting_ended(read_events(journal), state, ended))
+        state.replay(_noting_ended(events, state, ended))
         if state.calls:
             found.append((state.calls[0].time, _evaluation(state, ended)))
     return [evaluation for _, evaluation in sorted(found, key=lambda pair: pair[0])]

@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 import functools
-import hashlib
 import re
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from lightning_qdaq.analysis.design import Design
+from lightning_qdaq.analysis.evaluations import with_evaluations
 from lightning_qdaq.analysis.labels import some
 from lightning_qdaq.backends.registry import find_backend
 from lightning_qdaq.command.command import Command
@@ -24,7 +25,7 @@ from lightning_qdaq.store.evaluations import subject_of
 from lightning_qdaq.sweep.execution import execute
 from lightning_qdaq.sweep.plan import Plan
 from lightning_qdaq.sweep.space import TrialSpec
-from lightning_qdaq.text import counted, printable, show_value
+from lightning_qdaq.text import counted, printable
 from lightning_qdaq.trial import Trial
 
 _OPTIONS = (
@@ -36,18 +37,27 @@ _ROLE = Role(noun="evaluation", is_ranked=False)
 _RESUME_HINT = "To go on, call evaluate again."
 
 
+@dataclass(frozen=True)
+class Evaluated:
+    """The trials and their design, with the new metrics.
+
+    Attributes:
+        failures: What has failed, if ``on_failure`` says to raise an error for that.
+    """
+
+    trials: list[TrialResult]
+    design: Design
+    failures: str | None
+
+
 def run_evaluation(
     trials: Sequence[TrialResult],
     design: Design,
     fn: Callable[[Trial], object],
     name: str | None,
     given: Mapping[str, Any],
-) -> str | None:
-    """Run ``fn`` for each completed trial that has a checkpoint, unless that was done already.
-
-    Returns:
-        What has failed, if ``on_failure`` says to raise an error for that.
-    """
+) -> Evaluated:
+    """Run ``fn`` for each completed trial that has a checkpoint, unless that was done already."""
     for option in given:
         if option not in _OPTIONS:
             listed = ", ".join(_OPTIONS)
@@ -59,7 +69,7 @@ def run_evaluation(
     name = name or _name_of(fn)
 
     failures = None
-    for root, specs in _subjects(trials, design).items():
+    for root, specs in _subjects([*trials, *design.confirming], design).items():
         options = Options(fn, out=root / paths.EVALUATIONS / name, **settings)
         if isinstance(fn, Command):
             fn.check_evaluation([spec.params for spec in specs])
@@ -69,7 +79,14 @@ def run_evaluation(
             failures = failures or f"In the evaluation {name}, {messages.failures(results)}"
             if options.on_failure == "stop":
                 break
-    return failures
+
+    joined, design = with_evaluations(trials, design)
+    added = dict.fromkeys(metric for trial in joined for metric in trial.evaluated)
+    apart = [metric for metric in added if metric.startswith(f"{name}.")]
+    if apart:
+        listed = printable(", ".join(apart))
+        warn(f"The trials had metrics of the same names already, so the new ones are: {listed}.")
+    return Evaluated(joined, design, failures)
 
 
 def _subjects(trials: Sequence[TrialResult], design: Design) -> dict[Path, list[TrialSpec]]:
@@ -106,18 +123,23 @@ def _subjects(trials: Sequence[TrialResult], design: Design) -> dict[Path, list[
 
 
 def _name_of(fn: object) -> str:
-    """Return the name of the evaluation's folder, and the prefix for a name that is taken."""
-    if isinstance(fn, Command):
-        return f"command-{_digest(fn.template)}"
+    """Return the name of a function, or of a command's script or program.
+
+    Arguments are no part of it: a call with corrected ones must replace the wrong metrics.
+    """
     if isinstance(fn, functools.partial):
-        arguments = [*map(show_value, fn.args)]
-        arguments += [f"{key}={show_value(value)}" for key, value in fn.keywords.items()]
-        if not all(isinstance(v, str | int | float) for v in (*fn.args, *fn.keywords.values())):
-            return _name_of(fn.func)  # Their reprs may hold addresses.
-        return f"{_name_of(fn.func)}-{_digest(arguments)}"
-    name = getattr(fn, "__name__", type(fn).__name__)
-    return re.sub(r"[^A-Za-z0-9_]+", "", name)[:60] or "evaluation"
+        return _name_of(fn.func)
+    if isinstance(fn, Command):
+        name = _program_name(fn.template)
+    else:
+        name = getattr(fn, "__name__", type(fn).__name__)
+    return re.sub(r"[^A-Za-z0-9_-]+", "", name).lstrip("-")[:60] or "evaluation"
 
 
-def _digest(value: object) -> str:
-    return hashlib.sha256(ascii(value).encode()).hexdigest()[:8]
+def _program_name(words: Sequence[str]) -> str:
+    for before, word in zip(["", *words], words, strict=False):
+        if before == "-m":
+            return word.rpartition(".")[2]
+        if word.endswith((".py", ".sh")):
+            return Path(word).stem
+    return Path(words[0]).stem

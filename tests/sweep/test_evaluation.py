@@ -61,6 +61,7 @@ def test_it_adds_metrics_and_runs_again_only_what_is_missing_or_has_changed():
     results, said, calls = evaluate(probe)
     assert calls == [1]
     assert "1 trial (x=0 seed=0)" in said
+    assert "the new ones are: probe.acc." in said
     for seen in (results, load_results("out")):
         assert column(seen, "ood") == [None, -1, -2]
         assert column(seen.confirmation, "ood") == [-2]
@@ -112,3 +113,10 @@ def test_a_trainer_and_a_program_are_given_the_scored_checkpoint():
 def test_bad_options_are_refused(options, message):
     with pytest.raises(ArgumentError, match=message):
         samples.results().evaluate(probe, **options)
+
+
+def test_a_users_own_folder_of_evaluations_is_left_alone():
+    folder = samples.Folder("out").seeds(1, 0.5)
+    (folder.path / "evaluations/mine").mkdir(parents=True)
+    (folder.path / "evaluations/mine/journal.jsonl").write_text('{"my": "notes"}\n')
+    assert load_results("out")[0].metrics == {"acc": 0.5}

@@ -53,7 +53,7 @@ def _new_axes(count: int) -> list[Axes]:
 
 
 def _given_axes(ax: object, count: int) -> list[Axes]:
-    axes = list(getattr(ax, "flat", ax)) if isinstance(ax, Iterable) else [ax]
+    axes: list[Any] = list(getattr(ax, "flat", ax)) if isinstance(ax, Iterable) else [ax]
     if len(axes) != count or not all(isinstance(each, Axes) for each in axes):
         wanted = "one Matplotlib Axes" if count == 1 else f"{count} Matplotlib Axes, one per panel"
         raise ArgumentError(f"ax must be {wanted}, not {type(ax).__name__}.")
