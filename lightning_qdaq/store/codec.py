@@ -47,7 +47,7 @@ def decode(line: bytes) -> Any:
 def build(kind: type[_Record], data: Any) -> _Record:
     """Return the dataclass ``kind`` with the fields in ``data``, once their types are checked."""
     try:
-        arguments = msgspec.convert(data, _arguments_of(kind))
+        arguments = msgspec.convert(data, _arguments_of(cast(Any, kind)))
         # A damaged key must not pass for a field that was left out.
         if len(arguments) < len(data):
             raise TypeError("it has other fields")
@@ -97,7 +97,7 @@ def depth(value: Any) -> int:
     level = [value]
     while level:
         levels += 1
-        items = []
+        items: list[Any] = []
         for container in level:
             if isinstance(container, dict):
                 items += container.values()

@@ -82,7 +82,7 @@ class Ownership:
     def renew(self) -> None:
         """Show that this launcher lives. Raises ``FolderError`` if the folder is not its own."""
         try:
-            claim = _load_claim(self._root)
+            claim = self._load_own_claim()
         except (FileNotFoundError, NotADirectoryError):
             raise FolderError(
                 f"{self._root} was deleted or renamed during the sweep. If it was renamed, pass "
@@ -111,6 +111,13 @@ class Ownership:
 
     def close(self) -> None:
         self._cleanup.close()
+
+    def _load_own_claim(self) -> Claim:
+        try:
+            return _load_claim(self._root)
+        except FileNotFoundError:  # A network filesystem can deny a file for a moment.
+            time.sleep(_READER_SECONDS)
+            return _load_claim(self._root)
 
     def _take(self, cleanup: ExitStack) -> None:
         lock = cleanup.enter_context(closing(self._open_launcher_lock()))

@@ -4,6 +4,7 @@ import errno
 import os
 import shutil
 import signal
+from contextlib import closing
 from pathlib import Path
 
 import pytest
@@ -66,6 +67,24 @@ def test_a_launcher_that_was_taken_for_dead_writes_nothing_when_it_wakes():
     with pytest.raises(FolderError):
         first.result()
     assert Path("out/journal.jsonl").read_bytes() == journal
+
+
+@pytest.mark.parametrize(
+    ("number", "times"), [(errno.EIO, 1), (errno.ENOENT, 1), (errno.EACCES, 9)]
+)
+def test_a_passing_error_in_reading_the_claim_does_not_end_the_sweep(monkeypatch, number, times):
+    errors, read_bytes = [OSError(number, os.strerror(number))] * times, Path.read_bytes
+
+    def flaky(path):
+        if errors:
+            raise errors.pop()
+        return read_bytes(path)
+
+    with closing(ownership.Ownership(Path.cwd())) as owned:
+        monkeypatch.setattr(Path, "read_bytes", flaky)
+        while errors:
+            owned.renew()
+        assert ownership.launcher_of(Path.cwd()) == owned.claim
 
 
 def test_a_copy_of_a_running_sweep_has_no_launcher():

@@ -19,6 +19,7 @@ from lightning_qdaq.backends.slurm.payload import Payload, prepare
 from lightning_qdaq.backends.slurm.requests import Requests
 from lightning_qdaq.devices.slots import Slot
 from lightning_qdaq.errors import ArgumentError, QdaqError, warn
+from lightning_qdaq.outcomes import Reason
 from lightning_qdaq.runtime.messages import Assignment, Setup
 from lightning_qdaq.store import paths, program_files
 from lightning_qdaq.store.events import Cause, Notice, Outcome, Report, Running
@@ -222,7 +223,7 @@ class SlurmRunner(Runner):
                 f"{outcome.error} Raise slurm['time'], or save checkpoints more often and resume "
                 "from them."
             )
-            listener.on_progress(lane, Cause("hopeless", error))
+            listener.on_progress(lane, Cause(Reason.HOPELESS, error))
             return Outcome("failed", error=error)
         if ending.cause is EndCause.UNFIT_NODE:
             return self._avoid_node(attempt.job, outcome)
