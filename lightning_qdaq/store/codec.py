@@ -33,12 +33,11 @@ def encode(value: Any) -> bytes:
 
 def decode(line: bytes) -> Any:
     """Return the plain data in a line of JSON."""
-    text = line.decode()
     try:
-        value = json.loads(text, object_hook=_revive_float) if _FLOAT in text else json.loads(text)
+        value = _parse(line)
     except RecursionError:
         raise ValueError("The line is nested too deeply.") from None
-    may_be_deep = text.count("[") + text.count("{") > MAX_DEPTH
+    may_be_deep = len(line) > 2 * MAX_DEPTH and line.count(b"[") + line.count(b"{") > MAX_DEPTH
     if may_be_deep and depth(value) > MAX_DEPTH:
         raise ValueError("The line is nested too deeply.")
     return value
@@ -54,6 +53,15 @@ def build(kind: type[_Record], data: Any) -> _Record:
         return kind(**arguments)
     except (msgspec.ValidationError, OverflowError, TypeError) as error:
         raise ValueError(f"This is no {kind.__name__}: {error}") from None
+
+
+def _parse(line: bytes) -> Any:
+    if _FLOAT.encode() not in line:
+        try:
+            return msgspec.json.decode(line)  # Several times as fast as Python's parser.
+        except msgspec.DecodeError:
+            pass  # It is also stricter: a file's name may have lone surrogates, and old feeds NaN.
+    return json.loads(line.decode(), object_hook=_revive_float)
 
 
 @cache
