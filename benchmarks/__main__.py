@@ -21,6 +21,7 @@ _GROUPS = {
     "components": ["components:run"],
     "pruning": ["pruning:run"],
     "studies": ["studies:run"],
+    "freezing": ["freezing:run"],
     "gpu": ["launcher:run_gpu", "data:run_gpu", "components:run_gpu"],
 }
 
@@ -39,7 +40,7 @@ def main() -> None:
         f"{usable_cores()} cores ({platform.machine()}), {gpus[0].name if gpus else 'no GPU'}"
     )
     print(f"{hardware}; Python {platform.python_version()}, {libraries}")
-    usual = ["launcher", "ray", "hydra", "data", "components", "studies"]
+    usual = ["launcher", "ray", "hydra", "data", "components", "studies", "freezing"]
     if gpus:
         usual.append("gpu")
     for group in groups or usual:

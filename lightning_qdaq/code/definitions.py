@@ -78,13 +78,17 @@ class Walk:
             content = [type(function), _attributes(function)]
         self._add_value(units.FUNCTION, self._label(function, "the function"), content)
 
+    def add_setting(self, name: str, script: str, value: object) -> None:
+        """Take in a variable of one of the project's modules that the ``script`` sets."""
+        self._add_value(f"{units.VALUE}__main__:{name}", file_name(script, self._root), value)
+
     def add_parameters(self, values: Iterable[object]) -> None:
         """Take in the functions and classes among the parameters. Their data is the trial's id."""
         for value in values:
             self._describe(value, _MAX_DEPTH)
 
-    def units(self) -> Fingerprint:
-        """Finish the walk, and return the units of the function and of all definitions."""
+    def finish(self) -> None:
+        """Follow the definitions that have been met, and those that they lead to."""
         while self._pending:
             definition = self._pending.pop()
             key = f"{definition.__module__}:{definition.__qualname__}"
@@ -93,6 +97,10 @@ class Walk:
                 self._add_class(key, definition)
             else:
                 self._add_function(key, definition)
+
+    def units(self) -> Fingerprint:
+        """Return the units of the function, and of all definitions and variables."""
+        self.finish()
         code = {
             key: Unit(self._labels[key], digest(sorted(alike)))
             for key, alike in self._digests.items()

@@ -6,7 +6,7 @@ import difflib
 import os
 from collections.abc import Iterable
 
-from lightning_qdaq.code import overlay
+from lightning_qdaq.code import digests, overlay
 from lightning_qdaq.code.frozen import FrozenCopy
 from lightning_qdaq.redaction import redact_text
 
@@ -27,6 +27,19 @@ def diff_to_today(files: Iterable[tuple[FrozenCopy, str]], root: str) -> str:
         if now != before:
             parts[_unified(name, before, now)] = None
     return redact_text("".join(parts))
+
+
+def config_files(copy: FrozenCopy) -> list[str]:
+    """Return the files that Hydra may have composed a job's config from."""
+    return [name for name in copy.names() if name.endswith(".yaml")]
+
+
+def edited_config_files(copy: FrozenCopy, root: str) -> list[str]:
+    def is_edited(name: str) -> bool:
+        before, now = copy.text(name) or b"", overlay.read_small(os.path.join(root, name)) or b""
+        return before != now and digests.of_file(name, before) != digests.of_file(name, now)
+
+    return list(filter(is_edited, config_files(copy)))
 
 
 def _unified(name: str, before: bytes, now: bytes | None) -> str:

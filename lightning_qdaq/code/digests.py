@@ -9,7 +9,7 @@ import re
 import warnings
 from collections.abc import Iterable
 from contextlib import suppress
-from functools import lru_cache
+from functools import cache, lru_cache
 
 from lightning_qdaq.code.overlay import raw_digest
 from lightning_qdaq.code.units import Unit
@@ -51,7 +51,7 @@ def of_tree(tree: object, *, with_docstrings: bool = False) -> str:
     return digest([_plain(tree, with_docstrings)])
 
 
-@lru_cache(256)
+@lru_cache(_CACHED_TEXTS)
 def parse(text: bytes | str) -> ast.Module:
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # The import has given them already.
@@ -66,20 +66,25 @@ def is_main_guard(statement: ast.stmt) -> bool:
 
 def _plain(node: object, with_docstrings: bool) -> object:
     """Newer versions add fields that older syntax leaves empty, and empty parts to f-strings."""
-    if isinstance(node, ast.JoinedStr):
-        parts = [part for part in node.values if getattr(part, "value", 1) != ""]
-        return ["f", *(_plain(part, with_docstrings) for part in parts)]
-    if isinstance(node, ast.AST):
-        fields = [
-            (name, _plain(value, with_docstrings))
-            for name, value in sorted(ast.iter_fields(node), key=lambda field: field[0])
-            if name != "kind" and value is not None and value != []
-        ]
-        return [type(node).__name__, fields]
     if isinstance(node, list):
         items = [item for item in node if with_docstrings or not _is_docstring(item)]
         return [_plain(item, with_docstrings) for item in items]
-    return node
+    if isinstance(node, ast.JoinedStr):
+        parts = [part for part in node.values if getattr(part, "value", 1) != ""]
+        return ["f", *(_plain(part, with_docstrings) for part in parts)]
+    if not isinstance(node, ast.AST):
+        return node
+    fields = []
+    for name in _fields_of(type(node)):
+        value = getattr(node, name, None)
+        if value is not None and value != []:
+            fields.append((name, _plain(value, with_docstrings)))
+    return [type(node).__name__, fields]
+
+
+@cache
+def _fields_of(kind: type[ast.AST]) -> list[str]:
+    return sorted(set(kind._fields) - {"kind"})
 
 
 def _is_docstring(node: object) -> bool:

@@ -14,6 +14,7 @@ from lightning_qdaq.code.commands import Program
 from lightning_qdaq.code.definitions import Walk
 from lightning_qdaq.code.digests import digest
 from lightning_qdaq.code.modules import Module, Reader
+from lightning_qdaq.code.script_settings import set_by_script
 from lightning_qdaq.code.units import Fingerprint, Unit
 from lightning_qdaq.redaction import redact_arguments, redact_values
 
@@ -40,11 +41,6 @@ class Code:
     shell: str = ""
 
 
-def fingerprint_of(function: object) -> Fingerprint:
-    """Return the fingerprint of a function or a ``Command``, as the files are now."""
-    return examine(function).units
-
-
 def examine(
     function: object,
     *,
@@ -63,16 +59,29 @@ def examine(
     code = Code(os.getcwd())
     if isinstance(function, Program):
         _add_command(code, function, parameters, read)
-        return code
+    else:
+        _add_function(code, function, parameters, out, read)
+    digests.parse.cache_clear()  # Every trial would inherit the trees, which are large.
+    return code
 
+
+def _add_function(
+    code: Code, function: object, parameters: Collection[object], out: str | None, read: Reader
+) -> None:
     walk = Walk(code.root, out)
     walk.add_parameters(parameters)
     walk.add_function(function)
+    walk.finish()
+    script = getattr(sys.modules["__main__"], "__file__", None)
+    if script and modules.is_project_file(script):
+        statements = _statements(read(os.path.abspath(script)) or b"")
+        in_trials = {key.partition(":")[2] for key in walk.definitions}
+        for name, value in set_by_script(statements, in_trials).items():
+            walk.add_setting(name, script, value)
     code.units, code.definitions = walk.units(), walk.definitions
     code.units |= variables.units_of(walk.environment, units.VARIABLE, code.root, os.environ)
     code.modules = modules.reachable(walk.modules, inherited_or(read))
     _add_modules(code, parameters, walk.names, read, run_as_scripts=False)
-    return code
 
 
 def inherited_or(read: Reader) -> Reader:
@@ -142,7 +151,8 @@ def _add_modules(
         name: [s for s in _statements(m.text) if run_as_scripts or not digests.is_main_guard(s)]
         for name, m in code.modules.items()
     }
-    for key, body in grids.without_sweep_setup(bodies, parameters, mentioned).items():
+    sweeping = {name for name, module in code.modules.items() if b"run_sweep" in module.text}
+    for key, body in grids.without_sweep_setup(bodies, parameters, mentioned, sweeping).items():
         module = code.modules[key]
         if module.path is None:
             continue

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import math
 import os
+import re
 import secrets
 import stat
 from collections.abc import Iterable, Iterator, Mapping
@@ -16,16 +17,23 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from lightning_qdaq.code import overlay
-from lightning_qdaq.redaction import redact_text
+from lightning_qdaq.redaction import find_secrets, redact_value
 from lightning_qdaq.system.files import replacing
 
 _GROUP, _OTHERS = 0o050, 0o005  # The bits by which each may read a file or pass a folder.
-# A line without one of these holds no secret, and is spared the slow search for one.
-_HINTS = (
-    *(b"token", b"key", b"secret", b"passw", b"passphrase", b"credential", b"auth", b"bearer"),
-    *(b"hf_", b"sk-", b"gh", b"glpat", b"wandb_", b"akia", b"asia", b"aiza", b"xox", b"dapi"),
-    *(b"eyj", b"://"),
-)
+_LEAST_SECRET = 8
+# A line without one of these holds no secret, and is spared the slow search for one. Each begins
+# with plain text, which is quick to look for.
+_HINTS = [
+    re.compile(pattern)
+    for pattern in (
+        rb"token\W{0,2} ?[=: ]",
+        rb"key(?<=[a-z_.-]key)\W{0,2} ?[=: ]",
+        *(rb"secret", rb"pass[wp]", rb"credential", rb"authoriz", rb"bearer ", rb"://\S*@"),
+        *(rb"hf_", rb"sk-", rb"gh[pousr]_", rb"_pat_", rb"glpat", rb"_v1_", rb"xox", rb"eyj"),
+        *(rb"kia\w{16}", rb"sia\w{16}", rb"iza[\w-]{35}", rb"dapi"),
+    )
+]
 
 
 @dataclass(frozen=True)
@@ -41,7 +49,7 @@ class FrozenCopy:
         return self.folder / overlay.PROJECT
 
     def path(self, name: str) -> str:
-        return os.path.join(self.folder, overlay.place_in_copy(name))
+        return f"{self.folder}{os.sep}{overlay.place_in_copy(name)}"
 
     def text(self, name: str) -> bytes | None:
         return overlay.read_small(self.path(name))
@@ -130,18 +138,21 @@ def holds_private_key(name: str, text: bytes) -> bool:
     return name.endswith(overlay.SETTINGS) and b"PRIVATE KEY-----" in text
 
 
-def holds_token(text: bytes) -> bool:
+def holds_token(text: bytes, known: Iterable[bytes] = ()) -> bool:
+    """Return whether ``text`` has a secret, by its name or its shape, or one that is ``known``."""
+    if any(secret in text for secret in (b"PRIVATE KEY-----", *known)):
+        return True
     lowered, lines = text.lower(), set()
     for hint in _HINTS:
-        found = lowered.find(hint)
-        while found >= 0:
-            end = lowered.find(b"\n", found) % (len(text) + 1)
-            line = text[lowered.rfind(b"\n", 0, found) + 1 : end]
-            if b'"' in line or b"'" in line or b":" in line or b"=" in line:
-                lines.add(line)
-            found = lowered.find(hint, end)
+        match = hint.search(lowered)
+        while match:
+            start = lowered.rfind(b"\n", 0, match.start()) + 1
+            end = lowered.find(b"\n", match.end())
+            end = len(text) if end < 0 else end
+            lines.add(text[start:end])
+            match = hint.search(lowered, end)
     suspect = b"\n".join(lines).decode(errors="replace")
-    return b"PRIVATE KEY-----" in text or (bool(lines) and redact_text(suspect) != suspect)
+    return bool(lines) and redact_value("", suspect) != suspect
 
 
 class _Writer:
@@ -152,6 +163,8 @@ class _Writer:
         copies = os.stat(copy.folder.parent)
         self._group = copies.st_gid if copies.st_mode & stat.S_ISGID else os.getegid()
         self._readers: dict[str, int] = {}
+        known = map(os.fsencode, find_secrets(variables=os.environ))
+        self._secrets = [secret for secret in known if len(secret) >= _LEAST_SECRET]
         self._made: set[str] = set()
 
     def can_link(self, earlier: FrozenCopy | None, name: str, text: bytes) -> bool:
@@ -167,7 +180,7 @@ class _Writer:
 
     def write(self, path: str, name: str, text: bytes) -> None:
         mode = self._mode(name)
-        if mode & (_GROUP | _OTHERS) and holds_token(text):
+        if mode & (_GROUP | _OTHERS) and holds_token(text, self._secrets):
             mode &= 0o700
         with open(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode), "wb", 0) as file:
             written = 0

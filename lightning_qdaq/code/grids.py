@@ -16,19 +16,23 @@ _CONTAINERS = (list, tuple, set, frozenset, range, dict)
 
 
 def without_sweep_setup(
-    modules: Mapping[str, list[ast.stmt]], grid_values: Iterable[object], mentioned: Collection[str]
+    modules: Mapping[str, list[ast.stmt]],
+    grid_values: Iterable[object],
+    mentioned: Collection[str],
+    sweeping: Collection[str],
 ) -> dict[str, list[ast.stmt]]:
     """Return each module's statements, without those that only set up the sweep.
 
     Args:
         grid_values: The values of this call's parameters, and its seeds.
         mentioned: The names that the trials' code uses outside these modules.
+        sweeping: The modules whose text has ``run_sweep`` in it.
     """
     in_grid = {repr(leaf) for value in grid_values for leaf in _leaves(value)}
     left_out: dict[ast.stmt, str] = {}
     for module, statements in modules.items():
         for statement in statements:
-            name = _name_if_setup(statement, module, in_grid)
+            name = _name_if_setup(statement, module, in_grid, module in sweeping)
             if name is not None:
                 left_out[statement] = name
 
@@ -44,9 +48,12 @@ def without_sweep_setup(
     return {name: [s for s in body if s not in left_out] for name, body in modules.items()}
 
 
-def _name_if_setup(statement: ast.stmt, module: str, in_grid: set[str]) -> str | None:
+def _name_if_setup(
+    statement: ast.stmt, module: str, in_grid: set[str], can_sweep: bool
+) -> str | None:
     if isinstance(statement, ast.FunctionDef):
-        return statement.name if "run_sweep" in mentions(statement) else None
+        calls_it = can_sweep and "run_sweep" in mentions(statement)
+        return statement.name if calls_it else None
     if isinstance(statement, ast.Assign) and len(statement.targets) == 1:
         target, expression = statement.targets[0], statement.value
     elif isinstance(statement, ast.AnnAssign) and statement.value:
@@ -82,6 +89,7 @@ def _leaves(value: Any, depth: int = 8) -> Iterator[object]:
 
 
 def mentions(statement: ast.stmt) -> Iterator[str]:
+    """Yield the names, attributes and texts in a statement."""
     for node in ast.walk(statement):
         if isinstance(node, ast.Name):
             yield node.id

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Protocol
 
 from lightning_qdaq.code import units
@@ -46,6 +46,7 @@ class _Version:
 
     call: int
     code: Fingerprint
+    is_older: bool
 
 
 class CodeHistory:
@@ -82,11 +83,11 @@ class CodeHistory:
     def begin_call(self, call: int, code: StoredFingerprint, *, is_older: bool) -> None:
         """Start a version. A call ``is_older`` if it took digests as an earlier release did."""
         self._is_older = is_older
-        self._versions.append(_Version(call, self._learn(code)))
+        self._versions.append(_Version(call, self._learn(code), is_older))
 
     def edit(self, code: StoredFingerprint) -> None:
         """Start a version within the latest call."""
-        self._versions.append(_Version(self._versions[-1].call, self.current | self._learn(code)))
+        self._versions.append(replace(self._versions[-1], code=self.current | self._learn(code)))
 
     def begin_attempt(self) -> AttemptCode:
         return AttemptCode(len(self._versions) - 1)
@@ -156,6 +157,10 @@ class CodeHistory:
     def code_of(self, attempt: AttemptCode) -> Fingerprint:
         """Return the units that hold for an attempt."""
         version = self._versions[attempt.version].code
+        if self._versions[attempt.version].is_older:
+            # Its release knew fewer kinds of unit. The first call to know them has them as it did.
+            later = (each.code for each in self._versions[attempt.version :] if not each.is_older)
+            version = next(later, {}) | version
         code = {key: unit for key, unit in version.items() if not units.is_per_trial(key)}
         for name in reversed(attempt.used):  # What it saw first counts.
             code |= self._sets.get(name, {})

@@ -7,7 +7,7 @@ import importlib.util
 import os
 import sys
 import sysconfig
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import lru_cache
@@ -55,7 +55,7 @@ def _is_installed(path: str) -> bool:
 
 def is_foreign(name: str) -> bool:
     """Return whether a module is never the user's, even when it is installed from a checkout."""
-    return name.partition(".")[0] in _FOREIGN
+    return name.partition(".")[0] in _FOREIGN or name == "hydra_plugins.qdaq_launcher"
 
 
 def loaded() -> dict[str, str]:
@@ -99,7 +99,7 @@ def imports(text: bytes, package: str) -> tuple[str, ...]:
     """Return the absolute names that import statements anywhere in ``text`` may mean."""
     names: list[str] = []
     with suppress(SyntaxError, ValueError):
-        for node in ast.walk(digests.parse(text)):
+        for node in _statements_in(digests.parse(text)):
             if isinstance(node, ast.Import):
                 names += (alias.name for alias in node.names)
             elif isinstance(node, ast.ImportFrom):
@@ -108,6 +108,16 @@ def imports(text: bytes, package: str) -> tuple[str, ...]:
                     base = importlib.util.resolve_name(relative, package)
                     names += (base, *(f"{base}.{alias.name}" for alias in node.names))
     return tuple(names)
+
+
+def _statements_in(tree: ast.Module) -> Iterator[ast.AST]:
+    """Yield the statements at any depth. ``ast.walk`` would visit each expression too."""
+    pending: list[ast.AST] = list(tree.body)
+    while pending:
+        node = pending.pop()
+        yield node
+        for block in ("body", "orelse", "finalbody", "handlers", "cases"):
+            pending += getattr(node, block, ())
 
 
 def texts_as_imported() -> dict[str, bytes]:

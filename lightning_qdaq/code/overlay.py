@@ -42,6 +42,7 @@ FOREIGN_PACKAGES = ("lightning_qdaq", "lightning", "pytorch_lightning", "torch",
 _FOREIGN = (*FOREIGN_PACKAGES, "lightning_qdaq.callbacks", "lightning_qdaq.datamodules")
 _SYSTEM = ("/etc", "/usr", "/var", "/proc", "/sys", "/dev", "/run", "/tmp", "/private")
 _STANDARD_LIBRARY = os.path.dirname(os.__file__)
+_CHECKOUT = os.path.dirname(os.path.dirname(os.path.dirname(__file__)))
 _WATCHED = (*SETTINGS, ".py")
 # Labels and annotations are JSON too. Many of them, in a folder or in all, are taken for data.
 MAX_JSON_IN_FOLDER, _MAX_JSON = 200, 50
@@ -399,6 +400,7 @@ class Overlay:
         shared = [*_SYSTEM, sys.prefix, self._temporary, out, self.terms.trials]
         others = [folder for folder in shared if not is_in(root, folder)]
         others += [os.path.join(sys.prefix, "bin"), os.path.dirname(__file__)]
+        others.append(os.path.join(_CHECKOUT, "hydra_plugins", "qdaq_launcher.py"))
         for package in _FOREIGN:
             others += map(os.path.realpath, getattr(sys.modules.get(package), "__path__", ()))
         folders = [part for part in name.split(os.sep)[:-1] if part != os.pardir]

@@ -49,6 +49,9 @@ _DATA_FOLDERS = frozenset({"data", "dataset", "datasets", "annotations", "labels
 _CREDENTIALS_MODULE = re.compile(r"(.*_)?(secrets?|credentials?|passwords?|api_?keys?)\.py")
 
 
+_Entries = dict[str, os.DirEntry[str]]
+
+
 class Selection:
     """The rules for the project in ``root``, whose sweep writes into ``out``."""
 
@@ -80,7 +83,10 @@ class Selection:
         visited: set[str] = set()
         for top in (self._root, str(code_folder()), *_project_folders(import_path)):
             for name, entry in self._files_below(top, visited):
-                file_size = entry.stat().st_size
+                try:
+                    file_size = entry.stat().st_size
+                except OSError:  # It has just been deleted.
+                    continue
                 if not name.endswith(".py") and file_size > overlay.MAX_SETTINGS_BYTES:
                     continue
                 if name.endswith(".json"):
@@ -105,12 +111,11 @@ class Selection:
                 continue
             visited.add(real)
             entries = _list(folder, is_top=folder == top)
-            present = {entry.name for entry in entries}
-            if folder != top and self._is_skipped(folder, entries, present, is_shared):
+            if folder != top and self._is_skipped(folder, entries, is_shared):
                 continue
             prefix = os.path.dirname(overlay.file_name(os.path.join(folder, "_"), self._root))
-            has_data_json = sum(n.endswith(".json") for n in present) > overlay.MAX_JSON_IN_FOLDER
-            for entry in entries:
+            has_data_json = _count(entries, (".json",)) > overlay.MAX_JSON_IN_FOLDER
+            for entry in map(entries.__getitem__, sorted(entries)):
                 name = os.path.join(prefix, entry.name)
                 if entry.name.startswith(".") or (real == self._out and _is_sweeps_own(entry.name)):
                     continue
@@ -123,16 +128,14 @@ class Selection:
                     if not is_data and not links_to_secret and self.admits(name):
                         yield name, entry
 
-    def _is_skipped(
-        self, folder: str, entries: list[os.DirEntry[str]], present: set[str], is_shared: bool
-    ) -> bool:
-        if present & _MARKS and os.path.realpath(folder) != self._out:
+    def _is_skipped(self, folder: str, entries: _Entries, is_shared: bool) -> bool:
+        if entries.keys() & _MARKS and os.path.realpath(folder) != self._out:
             return True
         if is_shared:
-            return "__init__.py" not in present
-        if any(name.endswith(_SOURCE) for name in present):
+            return "__init__.py" not in entries
+        if _count(entries, _SOURCE):
             return False
-        settings = sum(n.endswith(overlay.SETTINGS) and not n.endswith(".json") for n in present)
+        settings = _count(entries, overlay.SETTINGS) - _count(entries, (".json",))
         if os.path.islink(folder) and not settings:  # Most likely to a data set on another disk.
             return True
         return len(entries) - settings > _MAX_OTHER_ENTRIES
@@ -164,14 +167,19 @@ def _is_sweeps_own(name: str) -> bool:
     return name in _SWEEPS_OWN or name.startswith(("request-", "answer-"))
 
 
-def _list(folder: str, *, is_top: bool) -> list[os.DirEntry[str]]:
+def _list(folder: str, *, is_top: bool) -> _Entries:
     """Return a folder's entries, but only the first of a large one that shows no source."""
     with suppress(OSError), os.scandir(folder) as listing:
-        entries = list(itertools.islice(listing, _MAX_LISTED))
-        if is_top or any(entry.name.endswith(_SOURCE) for entry in entries):
-            entries += listing
-        return sorted(entries, key=lambda entry: entry.name)
-    return []
+        entries = {entry.name: entry for entry in itertools.islice(listing, _MAX_LISTED)}
+        if is_top or _count(entries, _SOURCE):
+            entries |= {entry.name: entry for entry in listing}
+        return entries
+    return {}
+
+
+def _count(names: Iterable[str], suffixes: Iterable[str]) -> int:
+    joined = "/".join(names) + "/"  # A data set has too many names to ask each.
+    return sum(joined.count(f"{suffix}/") for suffix in suffixes)
 
 
 def importable_from(import_path: Iterable[str]) -> list[str]:

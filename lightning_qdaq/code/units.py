@@ -66,8 +66,3 @@ def from_stored(code: StoredFingerprint) -> Fingerprint:
 
 def stored_id(code: StoredFingerprint) -> str:
     return hashlib.sha256(json.dumps(code, sort_keys=True).encode()).hexdigest()[:16]
-
-
-def fingerprint_id(code: Fingerprint) -> str:
-    """Return a short text that is the same for equal fingerprints."""
-    return stored_id({key: [unit.digest] for key, unit in code.items()})

@@ -7,6 +7,7 @@ import os
 import re
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
+from functools import lru_cache
 
 from lightning_qdaq.code.digests import digest, parse
 from lightning_qdaq.code.units import Fingerprint, Unit
@@ -84,6 +85,7 @@ def named_in_source(statements: Iterable[ast.AST]) -> set[str]:
     return names | set(filter(_NAME.fullmatch, constants)) if is_indirect else names
 
 
+@lru_cache(4096)
 def named_in_module(text: bytes) -> set[str]:
     if b"environ" in text or b"getenv" in text:
         with suppress(SyntaxError, ValueError, RecursionError):

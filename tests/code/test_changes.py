@@ -2,6 +2,7 @@
 
 import os
 import runpy
+import shutil
 import sys
 from pathlib import Path
 from types import ModuleType
@@ -203,6 +204,33 @@ def test_a_grid_may_grow_in_an_imported_module(monkeypatch, old, new, noticed):
     assert differences == ["study.py"] * noticed
 
 
+@pytest.mark.parametrize(
+    ("line", "noticed"),
+    [
+        ("model.EPOCHS = ARGUMENT", True),
+        ("model.CFG['epochs'] = ARGUMENT", True),
+        ("CFG.update(epochs=ARGUMENT)", True),
+        ("def main():\n    CFG['epochs'] = ARGUMENT\nmain()", True),
+        ("own = {}\nown['epochs'] = ARGUMENT", False),
+    ],
+)
+def test_what_the_script_sets_in_a_module_counts(monkeypatch, line, noticed):
+    def code_of(argument):
+        texts = {
+            "model": "CFG = {}\ndef train(trial): pass",
+            "__main__": f"import model\nfrom model import CFG\n{line}",
+        }
+        for name, text in texts.items():
+            module = ModuleType(name)
+            vars(module).update(__file__=os.path.abspath(f"{name}.py"), ARGUMENT=argument)
+            Path(module.__file__).write_text(text)
+            monkeypatch.setitem(sys.modules, name, module)
+            exec(compile(text, module.__file__, "exec"), vars(module))
+        return examine(sys.modules["model"].train).units
+
+    assert CodeHistory().differences(code_of(1), code_of(2)) == ["__main__.py"] * noticed
+
+
 def test_settings_that_a_module_reads_as_it_is_imported_count():
     Path("net.json").write_text('{"width": 1}')
     edit("model.py", "def score", "import json\nNET = json.load(open('net.json'))\ndef score")
@@ -237,6 +265,21 @@ def test_an_edit_that_reaches_a_shell_stops_new_trials():
     assert [r.stale for r in results] == [True, True, False]
     assert "changed during the sweep: layers.sh." in TERMINAL.read_text()
     assert {span.call for result in results for span in result.spans} == {0}
+
+
+def test_a_folder_of_format_2_goes_on_until_its_code_changes():
+    fixtures = Path(__file__).parents[1] / "sweep"
+    shutil.copytree(fixtures / "format-2", "out")
+    shutil.copytree(fixtures / "format-2-program", ".", dirs_exist_ok=True)
+    edit("sweep.py", "    run_sweep(", "    results = run_sweep(")
+    edit("sweep.py", "seeds=[0, 1]", "seeds=[0]")
+    Path("train.py").write_text(Path("sweep.py").read_text())
+    assert [(r.attempts, r.stale) for r in run("error")] == [(1, False)] * 2
+    edit("train.py", "def train(trial):", "def train(trial):\n    'Now with a docstring.'")
+    assert not any(r.stale for r in run("error"))
+    edit("model.py", "0.2", "0.3")
+    with pytest.raises(FolderError, match=r"ran: model\.py\."):
+        run("error")
 
 
 def test_an_edit_that_an_earlier_release_recorded_as_a_call_is_none():

@@ -12,7 +12,7 @@ import pytest
 from lightning_qdaq.code import digests
 from lightning_qdaq.code.fingerprint import examine
 from lightning_qdaq.code.history import CodeHistory
-from lightning_qdaq.code.units import Unit, fingerprint_id
+from lightning_qdaq.code.units import Unit, stored_id
 from lightning_qdaq.sweep.versions.older_digests import older_digests
 
 SCRIPT = """
@@ -73,7 +73,10 @@ def test_a_longer_grid_counts_only_if_the_function_reads_it(code_of, settings, u
 
 
 def test_the_digests_are_the_same_on_every_python(code_of):
-    assert fingerprint_id(code_of(SCRIPT)) == "8609d5cedc05989c"
+    assert (
+        stored_id({key: [unit.digest] for key, unit in code_of(SCRIPT).items()})
+        == "8609d5cedc05989c"
+    )
     assert digests.of_tree(ast.parse(SCRIPT)) == "1205d18424dbbde5"
 
 

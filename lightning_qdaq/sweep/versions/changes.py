@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 
 from lightning_qdaq.code import diffs, digests, units, variables
 from lightning_qdaq.code.fingerprint import Code
+from lightning_qdaq.code.frozen import FrozenCopy
 from lightning_qdaq.code.history import Change
 from lightning_qdaq.code.modules import Reader
 from lightning_qdaq.code.units import Fingerprint, Unit
@@ -82,6 +83,7 @@ def review_folder(plan: Plan, state: SweepState, code: Code, read: Reader) -> Re
     mixing = [record for record in lasting if changes[record.trial.id]]
     found = [change for record in mixing for change in changes[record.trial.id]]
     on_change = plan.options.on_change
+    headline = _headline(state, mixing, found, code.root)
 
     if all(record.status == "failed" and not _has_result(record, plan) for record in lasting):
         # Mending what made every trial fail is no change, so it is neither refused nor warned of.
@@ -92,14 +94,13 @@ def review_folder(plan: Plan, state: SweepState, code: Code, read: Reader) -> Re
     elif on_change == "rerun":
         review.shelved = _shelve(plan, stale)
         if review.shelved and found:
-            review.notice = _headline(state, mixing, found)
+            review.notice = headline
     elif on_change == "accept" and found:
         _accept(review, found)
-        review.notice = f"{_headline(state, mixing, found)} They count as this code's from now on."
+        review.notice = f"{headline} They count as this code's from now on."
     elif on_change == "warn" and found:
         review.warning = (
-            f"{_headline(state, mixing, found)} They are kept and marked; on_change='rerun' would "
-            "run them afresh."
+            f"{headline} They are kept and marked; on_change='rerun' would run them afresh."
         )
     elif found:
         review.refusal = _refusal(plan, state, mixing, changes, code.root)
@@ -232,10 +233,22 @@ def _accept(review: Review, changes: Iterable[Change]) -> None:
 # What the user is told
 
 
-def _headline(state: SweepState, records: Sequence[Record], changes: Iterable[Change]) -> str:
-    labels = listed({change.now.label for change in changes})
+def _headline(
+    state: SweepState, records: Sequence[Record], changes: Collection[Change], root: str
+) -> str:
+    labels = {change.now.label for change in changes}
+    labels.update(name for _, name in _edited_configs(state, changes, root))
     trials = counted(len(records), "trial")
-    return f"The code has changed since {trials} in {state.root} ran: {labels}."
+    return f"The code has changed since {trials} in {state.root} ran: {listed(labels)}."
+
+
+def _edited_configs(
+    state: SweepState, changes: Iterable[Change], root: str
+) -> list[tuple[FrozenCopy, str]]:
+    """Return the files that may be why the settings given to a trial have changed."""
+    calls = {change.call for change in changes if change.key.startswith(units.GIVEN)}
+    copies = set(filter(None, map(state.frozen_copy, calls)))
+    return [(copy, name) for copy in copies for name in diffs.edited_config_files(copy, root)]
 
 
 def _refusal(
@@ -252,12 +265,13 @@ def _refusal(
         return None
     found = {change for record in records for change in changes[record.trial.id]}
     copies = ((state.frozen_copy(change.call), change.before.label) for change in found)
-    diff = diffs.diff_to_today([(copy, name) for copy, name in copies if copy], root).splitlines()
+    files = [(copy, name) for copy, name in copies if copy] + _edited_configs(state, found, root)
+    diff = diffs.diff_to_today(files, root).splitlines()
     if len(diff) > _DIFF_LINES_SHOWN:
         diff[_DIFF_LINES_SHOWN:] = ["... `qdaq diff` shows the rest."]
     details = sorted(filter(None, {_what_differs(change) for change in found}))[:_NAMES_SHOWN]
     shown = [printable(line, keep="\t") for line in (*details, *diff)]
-    parts = [_headline(state, records, found), "\n".join(shown), _CHOICES]
+    parts = [_headline(state, records, found, root), "\n".join(shown), _CHOICES]
     return "\n\n".join(filter(None, parts))
 
 

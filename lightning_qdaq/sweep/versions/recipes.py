@@ -18,7 +18,13 @@ from lightning_qdaq.code import frozen, functions, modules, overlay, variables
 from lightning_qdaq.code.fingerprint import Code
 from lightning_qdaq.command.command import Command
 from lightning_qdaq.errors import ArgumentError
-from lightning_qdaq.redaction import REDACTED, find_secrets, redact_arguments, redact_values
+from lightning_qdaq.redaction import (
+    REDACTED,
+    find_secrets,
+    redact_arguments,
+    redact_text,
+    redact_values,
+)
 from lightning_qdaq.snapshot.task import Snapshot, Task
 from lightning_qdaq.store.events import Runnable
 from lightning_qdaq.sweep.plan import Plan
@@ -57,10 +63,10 @@ def store_runnable(plan: Plan, code: Code, out: Path, import_path: list[str]) ->
         if not all(type(value) in _SCALARS for value in trial.params.values())
     }
     try:
-        snapshot = Task(function, [exact]).snapshot(limit=MAX_SNAPSHOT_BYTES)
-    except ArgumentError as error:
-        return Runnable(target=target, problem=str(error), import_path=import_path)
-    masked = _without_variables(pickle.dumps(snapshot), _variables_in_use())
+        snapshot = pickle.dumps(Task(function, [exact]).snapshot(limit=MAX_SNAPSHOT_BYTES))
+    except Exception as error:  # Pickling runs the user's code. The sweep itself can do without.
+        return Runnable(target=target, problem=redact_text(str(error)), import_path=import_path)
+    masked = _without_variables(snapshot, _variables_in_use())
     name = frozen.store_private(out, pickle.dumps(masked), ".pickle")
     return Runnable(target=target, snapshot=name, import_path=import_path)
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from pathlib import Path
 
-from lightning_qdaq.code import diffs, overlay
+from lightning_qdaq.code import diffs, overlay, units
 from lightning_qdaq.code.frozen import FrozenCopy
 from lightning_qdaq.errors import FolderError
 from lightning_qdaq.store.record import Record
@@ -16,13 +16,16 @@ def diff_of_results(state: SweepState) -> str:
     """Return a unified diff from the files that the folder's results ran to today's."""
     started = [record for record in state.records.values() if record.attempts]
     records = [record for record in started if record.is_kept] or started
-    by_code = {tuple(record.code): record for record in records}
     files: set[tuple[FrozenCopy, str]] = set()
-    for record in by_code.values():
+    of_hydra: set[FrozenCopy] = set()
+    for record in {tuple(record.code): record for record in records}.values():
         for attempt in record.code:
             call = _call_that_counts(state, record, state.code.call_of(attempt))
-            copy = stored_copy(state, call)
-            files.update((copy, unit.label) for unit in state.code.code_of(attempt).values())
+            copy, code = stored_copy(state, call), state.code.code_of(attempt)
+            files.update((copy, unit.label) for unit in code.values())
+            if any(key.startswith(units.GIVEN) for key in code):
+                of_hydra.add(copy)
+    files.update((copy, name) for copy in of_hydra for name in diffs.config_files(copy))
     if not records:
         copy = stored_copy(state, len(state.calls) - 1)
         files.update((copy, unit.label) for unit in state.code.current.values())
