@@ -19,7 +19,7 @@ UNPLACED = (
     "column in its metrics_file."
 )
 _POSITION = re.compile(
-    r"(?:(?:history|trainer|train|val)/)?(?:epoch|(?:global)?_?step|iter(?:ation|_num)?)",
+    r"(?:(?:history|trainer|train|val)/)?(?:fold|epoch|(?:global)?_?step|iter(?:ation|_num)?)",
     re.IGNORECASE,
 )
 
@@ -104,7 +104,8 @@ def _metrics(row: Row) -> list[str]:
 
 def _is_at_or_after(row: Row, other: Row) -> bool:
     shared = [name for name in row if is_position(name) and name in other]
-    shared.sort(key=lambda name: "epoch" not in name.lower())  # Steps may count within an epoch.
+    # Epochs may be counted within each fold, and steps within each epoch.
+    shared.sort(key=lambda name: ("fold" not in name.lower(), "epoch" not in name.lower()))
     return bool(shared) and [row[name] for name in shared] >= [other[name] for name in shared]
 
 

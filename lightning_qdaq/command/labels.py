@@ -17,10 +17,13 @@ PARENT = "(parent)"
 
 _SPLITS = r"train(?:ing)?|val(?:id(?:ation)?)?|eval(?:uation)?|dev|test(?:ing)?"
 _SPLIT = re.compile(_SPLITS)
+_SPLIT_LABEL = re.compile(rf"(?:{_SPLITS})(?:[_ -]?(?:set|data|\d+))?", re.IGNORECASE)
 _NAMED_BY_SPLIT = re.compile(rf"(?:{_SPLITS})[/_. -]", re.IGNORECASE)
-# Fields whose value says what a row is about, be it text or a number.
+_TRAINING_FLAGS = ("is_train", "is_training", "train", "training")
+# Fields whose value says what a row is about. In some, a number does so too.
+_NUMBERED = ("fold", "split", "class", "category", "label", "task")
 _SUBJECT = re.compile(
-    r"(fold|class|category|label|dataset|task|metric|tag)(?:[_ ]?(?:id|idx|index|name))?",
+    rf"({'|'.join(_NUMBERED)}|subset|dataset|metric|tag)(?:[_ ]?(?:id|idx|index|name))?",
     re.IGNORECASE,
 )
 _FOLD = re.compile(r"(?:^|/)folds?[\W_]?\d+(?=/|$)", re.IGNORECASE)
@@ -44,9 +47,12 @@ def labels_of(cells: Mapping[str, object]) -> dict[str, str]:
     labels = {}
     for name, cell in cells.items():
         subject = _subject(name)
-        if isinstance(cell, str) and 0 < len(cell) <= _LONGEST_LABEL:
-            labels[name] = cell.strip() if subject else cell.strip().lower()
-        elif subject and isinstance(cell, int | float) and cell % 1 == 0:
+        if name in _TRAINING_FLAGS and str(cell).lower() in ("true", "false"):
+            labels[name] = "train" if str(cell).lower() == "true" else "val"
+        elif isinstance(cell, str) and 0 < len(cell) <= _LONGEST_LABEL:
+            text = cell.strip()
+            labels[name] = text.lower() if _SPLIT.fullmatch(text.lower()) else text
+        elif subject in _NUMBERED and isinstance(cell, int | float) and cell % 1 == 0:
             labels[name] = f"{subject}_{int(cell)}"
     return labels
 
@@ -85,7 +91,9 @@ def _telling_fields(rows: Sequence[LabelledRow], monitor: str) -> list[str]:
             values[name].add(label)
     fields = []
     for name, labels in values.items():
-        if not (name in (FILE, PARENT) or _subject(name) or any(map(_SPLIT.fullmatch, labels))):
+        if not (
+            name in (FILE, PARENT) or _subject(name) or any(map(_SPLIT_LABEL.fullmatch, labels))
+        ):
             continue  # Such as a time or a note.
         is_in_monitor = any(f"/{label}/" in f"/{monitor}" for label in labels)
         is_plain_already = any(monitor in row.numbers for row in rows)

@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
-from lightning_qdaq.command.history import Row, has_position
+from lightning_qdaq.command.history import Row, is_position
 from lightning_qdaq.command.labels import PARENT, LabelledRow, labels_of
 from lightning_qdaq.command.numbers import parse_number
 
@@ -131,7 +131,8 @@ class _JsonReader:
             elif not isinstance(items[0], list):
                 columns[name] = items
         # In the row of one epoch, a list holds something else than a history.
-        if not has_position(own.numbers) or self._monitor in columns:
+        is_one_epoch = any(is_position(name) and name != "fold" for name in own.numbers)
+        if not is_one_epoch or any(_is_monitor(name, self._monitor) for name in columns):
             yield from self._rows_of_columns(columns, own.labels)
         yield own
 

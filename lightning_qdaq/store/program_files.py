@@ -71,9 +71,15 @@ def checkpoints(folder: Path) -> list[Path]:
 
 def expand(pattern: str, folder: Path | None = None) -> list[str]:
     """Return the paths that match ``pattern``, or else the file whose name has its brackets."""
-    literal = re.sub(r"\[([*?[])\]", r"\1", pattern)
-    found = glob.glob(pattern, root_dir=folder, recursive=True)
-    return found or [path for path in [literal] if os.path.exists(os.path.join(folder or "", path))]
+    found, literal = glob.glob(pattern, root_dir=folder, recursive=True), unescaped(pattern)
+    if not found and os.path.exists(os.path.join(folder or "", literal)):
+        return [literal]
+    return found
+
+
+def unescaped(pattern: str) -> str:
+    """Undo ``glob.escape``."""
+    return re.sub(r"\[([*?[])\]", r"\1", pattern)
 
 
 def newest_last(paths: list[Path]) -> list[Path]:

@@ -1,5 +1,6 @@
 """A metrics file is read while its program runs."""
 
+import json
 from pathlib import Path
 
 import pytest
@@ -59,6 +60,16 @@ def test_a_growing_file_is_a_sign_of_life():
         "printf 'acc\\n1\\n' > m.csv"
     )
     assert sweep(Command("sh job.sh", cwd="{dir}", metrics_file="m.csv"), **MONITOR)[0].score == 1
+
+
+def test_of_the_histories_that_are_saved_with_each_checkpoint_the_longest_counts():
+    log = [{"step": 1, "acc": 9}, {"step": 2, "acc": 5}]
+    for step in (1, 2):
+        Path(f"given/checkpoint-{step}").mkdir(parents=True)
+        state = {"global_step": step, "log_history": log[:step]}
+        Path(f"given/checkpoint-{step}/trainer_state.json").write_text(json.dumps(state))
+    command = Command("cp -r given/. {dir}", metrics_file="{dir}/*/trainer_state.json")
+    assert sweep(command, **MONITOR)[0].history == [*log, {"global_step": 2}]
 
 
 @pytest.fixture

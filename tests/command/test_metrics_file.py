@@ -79,6 +79,7 @@ TRAIN, VAL = {"epoch": 1, "acc": 9}, {"epoch": 1, "acc": 5}
         ("a.json", [{"mode": "train", **TRAIN}, {"mode": "val", **VAL}], "train", "val"),
         ("a.json", {"set": ["train", "val"], "epoch": [1, 1], "acc": [9, 5]}, "train", "val"),
         ("a.csv", "phase,epoch,acc\nTrain,1,9\nVal,1,5\n", "train", "val"),
+        ("a.json", [{"is_train": True, **TRAIN}, {"is_train": False, **VAL}], "train", "val"),
         ("a.csv", "class,epoch,acc\ncat,1,9\ndog,1,5\n", "cat", "dog"),
         ("a.csv", "fold,split,epoch,acc\n0,val,1,9\n1,val,1,5\n", "fold_0", "fold_1"),
         ("a.json", {"folds": [{"log": [TRAIN]}, {"log": [VAL]}]}, "fold_0", "fold_1"),

@@ -52,6 +52,11 @@ def test_a_retry_keeps_the_reports_before_its_first_epoch(data):
     assert (greeting + earlier)[:kept] == (greeting + reports(range(start), 1) if start else [])
 
 
+def test_a_retry_in_a_later_fold_keeps_the_folds_before():
+    rows = [{"epoch": epoch, "fold": fold, "acc": 1} for fold in (0, 1) for epoch in (0, 1)]
+    assert count_kept(rows, rows[3:], "acc", was_given_checkpoint=False) == 3
+
+
 def test_an_epoch_that_is_printed_after_its_metric_takes_the_metric_with_it():
     earlier = [{"acc": 9}, {"epoch": 0}, {"epoch": 0, "acc": 8}, {"epoch": 1}]
     for epoch, kept in [(0, 0), (1, 2), (2, 4)]:
