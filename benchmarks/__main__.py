@@ -17,6 +17,7 @@ _GROUPS = {
     "launcher": ["launcher:run"],
     "ray": ["launcher:on_ray"],
     "hydra": ["hydra_launcher:run"],
+    "command": ["command:run"],
     "data": ["data:run"],
     "components": ["components:run"],
     "pruning": ["pruning:run"],
@@ -40,7 +41,7 @@ def main() -> None:
         f"{usable_cores()} cores ({platform.machine()}), {gpus[0].name if gpus else 'no GPU'}"
     )
     print(f"{hardware}; Python {platform.python_version()}, {libraries}")
-    usual = ["launcher", "ray", "hydra", "data", "components", "studies", "freezing"]
+    usual = ["launcher", "ray", "hydra", "command", "data", "components", "studies", "freezing"]
     if gpus:
         usual.append("gpu")
     for group in groups or usual:

@@ -8,7 +8,7 @@ import re
 import shutil
 from pathlib import Path
 
-from lightning_qdaq.command.history import ProgramHistory, best_index
+from lightning_qdaq.command.metrics.history import ProgramHistory, best_index
 from lightning_qdaq.runtime.session import Session
 from lightning_qdaq.runtime.stages import is_damaged
 from lightning_qdaq.store import paths

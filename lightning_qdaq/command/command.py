@@ -12,12 +12,13 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from itertools import pairwise
 from pathlib import Path
 
-from lightning_qdaq.command import command_line, event_files, overrides
+from lightning_qdaq.command import command_line, overrides
 from lightning_qdaq.command.checkpoints import checkpoint_to_resume, note_checkpoints
 from lightning_qdaq.command.command_line import BUILT_IN, as_text, fields, fill, list_fields
 from lightning_qdaq.command.invocation import Invocation, Resuming, found_from
+from lightning_qdaq.command.metrics import event_files
+from lightning_qdaq.command.metrics.scraping import compile_patterns
 from lightning_qdaq.command.program_run import run_program
-from lightning_qdaq.command.scraping import compile_patterns
 from lightning_qdaq.errors import ArgumentError, TrialFailure, warn
 from lightning_qdaq.runtime.session import Session, current_session
 from lightning_qdaq.system.channel import private_folder

@@ -13,11 +13,11 @@ from pathlib import Path
 
 from lightning_qdaq.command.checkpoints import ScoredWeights, find_unused_checkpoint
 from lightning_qdaq.command.command_line import as_text
-from lightning_qdaq.command.history import ProgramHistory, has_position
 from lightning_qdaq.command.invocation import Invocation, Resuming
 from lightning_qdaq.command.mask_watch import watching_program
-from lightning_qdaq.command.printed import PrintedResults
-from lightning_qdaq.command.saved import SavedResults
+from lightning_qdaq.command.metrics.history import ProgramHistory, has_position
+from lightning_qdaq.command.metrics.printed import PrintedResults
+from lightning_qdaq.command.metrics.saved import SavedResults
 from lightning_qdaq.errors import Pruned, TrialFailure
 from lightning_qdaq.outcomes import Reason
 from lightning_qdaq.redaction import find_secrets, redact_arguments, redact_text

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from lightning_qdaq import Command
-from lightning_qdaq.command.event_files import EventFile
+from lightning_qdaq.command.metrics.event_files import EventFile
 from tests.processes import strays
 from tests.sweeping import sweep
 

@@ -4,8 +4,8 @@ from pathlib import Path
 import pytest
 
 from lightning_qdaq import Command
-from lightning_qdaq.command.labels import named
-from lightning_qdaq.command.metrics_file import parse_metrics
+from lightning_qdaq.command.metrics.labels import named
+from lightning_qdaq.command.metrics.metrics_file import parse_metrics
 from lightning_qdaq.objective import Objective
 from tests.sweeping import statuses, sweep
 

@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given, strategies as st
 
 from lightning_qdaq import Command
-from lightning_qdaq.command.history import count_kept
+from lightning_qdaq.command.metrics.history import count_kept
 from tests.sweeping import TERMINAL, sweep
 
 MONITOR = {"monitor": "acc", "mode": "max", "on_failure": "continue", "devices": ["cpu"]}

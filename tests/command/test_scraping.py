@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given, strategies as st
 
 from lightning_qdaq import Command
-from lightning_qdaq.command.scraping import Scraper, compile_patterns
+from lightning_qdaq.command.metrics.scraping import Scraper, compile_patterns
 from tests.processes import strays
 from tests.sweeping import sweep
 

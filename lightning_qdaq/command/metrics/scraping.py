@@ -7,8 +7,8 @@ import re
 from collections.abc import Iterator, Mapping
 from itertools import compress, count, zip_longest
 
-from lightning_qdaq.command.history import Row, is_position
-from lightning_qdaq.command.numbers import SimplifiedLine, parse_number, simplify
+from lightning_qdaq.command.metrics.history import Row, is_position
+from lightning_qdaq.command.metrics.numbers import SimplifiedLine, parse_number, simplify
 from lightning_qdaq.errors import ArgumentError
 from lightning_qdaq.runtime.diagnosis import without_escapes
 

@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cache
 
-from lightning_qdaq.command.history import Row, is_position
+from lightning_qdaq.command.metrics.history import Row, is_position
 from lightning_qdaq.objective import Objective
 
 # The keys of the labels that no field of a row gives.

@@ -7,7 +7,8 @@ import re
 from collections.abc import Mapping
 from typing import IO
 
-from lightning_qdaq.command.history import (
+from lightning_qdaq.command.invocation import Resuming
+from lightning_qdaq.command.metrics.history import (
     UNPLACED,
     ProgramHistory,
     Row,
@@ -15,8 +16,7 @@ from lightning_qdaq.command.history import (
     has_position,
     is_position,
 )
-from lightning_qdaq.command.invocation import Resuming
-from lightning_qdaq.command.scraping import Scraper
+from lightning_qdaq.command.metrics.scraping import Scraper
 from lightning_qdaq.errors import TrialFailure
 from lightning_qdaq.outcomes import Reason
 from lightning_qdaq.store.events import Cause, Doubt

@@ -11,9 +11,9 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
-from lightning_qdaq.command.history import Row, is_position
-from lightning_qdaq.command.labels import PARENT, LabelledRow, labels_of
-from lightning_qdaq.command.numbers import parse_number
+from lightning_qdaq.command.metrics.history import Row, is_position
+from lightning_qdaq.command.metrics.labels import PARENT, LabelledRow, labels_of
+from lightning_qdaq.command.metrics.numbers import parse_number
 
 MAX_BYTES = 64_000_000
 _SPACE = re.compile(r"\s*")

@@ -9,7 +9,7 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
-from lightning_qdaq.command.labels import LabelledRow
+from lightning_qdaq.command.metrics.labels import LabelledRow
 
 NEEDS_LIBRARY = (
     "Reading TensorBoard's events needs the package tensorboard or tensorboardX. Install one of "

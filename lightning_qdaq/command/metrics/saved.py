@@ -6,10 +6,16 @@ import time
 from contextlib import ExitStack, suppress
 from pathlib import Path
 
-from lightning_qdaq.command.attempt_files import AttemptFiles, FileReading, UnreadableFile
-from lightning_qdaq.command.history import UNPLACED, ProgramHistory, Row, best_index, common_length
 from lightning_qdaq.command.invocation import Invocation, Resuming
-from lightning_qdaq.command.labels import named
+from lightning_qdaq.command.metrics.attempt_files import AttemptFiles, FileReading, UnreadableFile
+from lightning_qdaq.command.metrics.history import (
+    UNPLACED,
+    ProgramHistory,
+    Row,
+    best_index,
+    common_length,
+)
+from lightning_qdaq.command.metrics.labels import named
 from lightning_qdaq.errors import TrialFailure
 from lightning_qdaq.outcomes import DoubtKind
 from lightning_qdaq.store.events import Doubt

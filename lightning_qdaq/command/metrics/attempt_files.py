@@ -13,11 +13,16 @@ from contextlib import ExitStack, suppress
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
-from lightning_qdaq.command.event_files import EventFile, is_event_file
-from lightning_qdaq.command.history import common_length, count_kept, has_position, is_position
 from lightning_qdaq.command.invocation import Invocation, Resuming
-from lightning_qdaq.command.labels import FILE, LabelledRow, named
-from lightning_qdaq.command.metrics_file import (
+from lightning_qdaq.command.metrics.event_files import EventFile, is_event_file
+from lightning_qdaq.command.metrics.history import (
+    common_length,
+    count_kept,
+    has_position,
+    is_position,
+)
+from lightning_qdaq.command.metrics.labels import FILE, LabelledRow, named
+from lightning_qdaq.command.metrics.metrics_file import (
     MAX_BYTES,
     is_one_document,
     parse_metrics,
