@@ -33,6 +33,7 @@ from lightning_qdaq.sweep.score_check import ScoreCheck
 from lightning_qdaq.sweep.sending import Shipment
 from lightning_qdaq.sweep.steering import Steering
 from lightning_qdaq.sweep.strategies import make_agenda
+from lightning_qdaq.sweep.strategies.budget import is_capped
 from lightning_qdaq.sweep.time_limit import TimeLimit
 from lightning_qdaq.sweep.versions.changes import Review
 from lightning_qdaq.sweep.versions.edits import CodeWatch
@@ -230,7 +231,7 @@ def begin_call(plan: Plan, folder: SweepFolder, review: Review) -> Rules:
         warnings=doubts,
         races=options.race or options.prune,
         seeds=len(plan.seeds),
-        is_sequential=options.race or options.max_trials is not None,
+        is_sequential=options.race or any(map(is_capped, plan.contests)),
         margin=options.margin_in_use,
         sweep="search" if options.search else folder.ownership.claim.token,
         configs=list(dict.fromkeys(trial.config_id for trial in plan.trials)),

@@ -51,7 +51,7 @@ def forecast(best: Sequence[float], length: int) -> float:
     return best[-1] - gain * math.log(length / now)
 
 
-class Curve:
+class TrialCurve:
     """One trial's values of the monitor, read at a cost per report that does not grow.
 
     Attributes:
@@ -98,13 +98,13 @@ class Pruner:
     def __init__(self, objective: Objective) -> None:
         self.length = 0
         self._objective = objective
-        self._curves: dict[str, Curve] = {}
+        self._curves: dict[str, TrialCurve] = {}
         self._finished: dict[str, float] = {}  # The score of each row whose curve is whole.
 
-    def follow(self, row: str, record: Record) -> Curve:
+    def follow(self, row: str, record: Record) -> TrialCurve:
         """Catch up with the history of the row's first trial, and return its curve."""
         if row not in self._curves:
-            self._curves[row] = Curve(self._objective)
+            self._curves[row] = TrialCurve(self._objective)
         self._curves[row].update(record)
         return self._curves[row]
 

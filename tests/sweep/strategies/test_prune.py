@@ -7,7 +7,7 @@ import pytest
 from lightning_qdaq.objective import Objective
 from lightning_qdaq.store.events import Definition, Report, Resumed, Start
 from lightning_qdaq.store.record import Record
-from lightning_qdaq.sweep.strategies.pruning import Curve
+from lightning_qdaq.sweep.strategies.pruning import TrialCurve
 from tests.sweep.strategies.tables import Sweep, falling
 
 GRID = {"x": [39, 36, 33, 30, 27, 24, 21, 18, 15, 12, 9, 6, 3, 0]}
@@ -120,7 +120,7 @@ class Counted(dict):
 def test_a_curve_reads_only_what_is_new_and_follows_a_history_that_is_rewritten():
     record, curve = (
         Record(Definition("id", "c", "", 0, {}, "", None)),
-        Curve(Objective("loss", "min")),
+        TrialCurve(Objective("loss", "min")),
     )
 
     def apply(*facts):
