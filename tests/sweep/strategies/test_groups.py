@@ -6,6 +6,7 @@ from collections import Counter
 import pytest
 
 from lightning_qdaq import ArgumentError, load_results
+from lightning_qdaq.cli.main import main
 from lightning_qdaq.options import Options
 from lightning_qdaq.sweep.plan import fair_shares, make_plan
 from tests.sweep.strategies.tables import Sweep
@@ -99,6 +100,16 @@ def test_the_baseline_holds_in_each_group_that_it_fits():
     assert results.results.where(data="hard").baseline.params == baseline | {"data": "hard"}
     assert results.results.where(method="adam").baseline is None
     assert not results.results.warnings
+
+
+@pytest.mark.parametrize("afterwards", [False, True])
+def test_cleaning_spares_the_winner_of_each_group(afterwards):
+    for trial in Sweep(loss, GRID, by=None if afterwards else BY).results:
+        (trial.dir / "checkpoints").mkdir()
+        (trial.dir / "checkpoints/best.ckpt").write_text("weights")
+    options = ["--by", "method", "--by", "data"] if afterwards else []
+    assert main(["clean", "out", "--keep", "1", *options]) == 0
+    assert {group(t.params): t.params["x"] for t in load_results("out") if t.checkpoint} == BEST
 
 
 def test_each_group_may_have_folds_of_its_own():
