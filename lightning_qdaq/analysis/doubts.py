@@ -71,7 +71,8 @@ def _of_trials(trials: Iterable[TrialResult]) -> Iterator[str]:
 
 
 def _stale(trials: Iterable[TrialResult]) -> Iterator[str]:
-    if stale := [trial for trial in trials if trial.stale]:
+    stale = [trial for trial in trials if trial.stale]
+    if stale:
         yield (
             f"{_named(stale)} ran with other code than that of the latest call. "
             "To run them afresh, set on_change to 'rerun'."
@@ -132,7 +133,7 @@ def _is_constant(seeds: Sequence[TrialResult]) -> bool:
 
 
 def _may_be_a_tie(trials: Sequence[TrialResult]) -> bool:
-    """Whether they are just two seeds, with a score as round as an accuracy is."""
+    """Return whether they are just two seeds, with a score as round as an accuracy is."""
     score = trials[0].score or 0.0
     return len(trials) == 2 and math.isclose(score, round(score, 4), rel_tol=2e-7)
 
@@ -175,7 +176,8 @@ def _dropped_but_ahead(rows: Sequence[Row]) -> Iterator[str]:
 
 
 def _lacking_values(rows: Sequence[Row]) -> Iterator[str]:
-    if found := [i for i, row in enumerate(rows) if row.lacking and row.dropped is None]:
+    found = [index for index, row in enumerate(rows) if row.lacking and row.dropped is None]
+    if found:
         names = row_names(rows)
         over = ", ".join(rows[found[0]].lacking[0])
         yield (
@@ -185,7 +187,7 @@ def _lacking_values(rows: Sequence[Row]) -> Iterator[str]:
 
 
 def _unconfirmed(rows: Sequence[Row], design: Design) -> Iterator[str]:
-    lost = [t for t in design.confirming if t.status in ("failed", "timeout", "cancelled")]
+    lost = [t for t in design.confirming if t.has_failed or t.status == "cancelled"]
     if lost:
         yield (
             f"The confirmation lacks {_named(lost)}: {count_statuses(lost)}. It describes only the "

@@ -65,7 +65,7 @@ class _SharingSession(_ProgramSession):
 
     @property
     def count(self) -> int:
-        with self._lock:
+        with self.lock:
             self._channel.send(_HowMany())
             length: int = self._channel.receive()
         return length

@@ -30,11 +30,13 @@ class SeedWatch:
         has_other_way: Whether the trial's seed may shape the run although the generators have been
             seeded anew: the code has read it, or had drawn numbers by then.
         fit_count: How many fits have begun. With a fit, its first step describes the run.
+        has_trained: Whether one of them has come to its first step.
     """
 
     def __init__(self, seed: int, send: Callable[[Reseeded], object]) -> None:
         self.has_other_way = False
         self.fit_count = 0
+        self.has_trained = False
         self._seed = seed
         self._send = send
         self._initial: dict[str, int] = {}
@@ -59,10 +61,6 @@ class SeedWatch:
     def is_replaced(self) -> bool:
         """Whether PyTorch's generator is known to have been seeded by the trial's own code."""
         return self._first_seed is not None or _torch_seed() not in (None, self._seed)
-
-    @property
-    def has_first_step(self) -> bool:
-        return self._first_step is not None
 
     def note_first_step(self, digest: str, *, is_telling: bool) -> None:
         """Take note of the state from which the trial's first fit trains.
@@ -128,7 +126,7 @@ class SeedWatch:
 @contextmanager
 def _observing_manual_seed(before: Callable[[int], None]) -> Iterator[None]:
     """Have ``before`` called ahead of ``torch.manual_seed``, which erases what was drawn so far."""
-    torch = sys.modules.get("torch")
+    torch: Any = sys.modules.get("torch")
     if torch is None:
         yield
         return

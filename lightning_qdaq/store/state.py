@@ -297,7 +297,9 @@ class SweepState:
     def frozen_copy(self, call: int) -> FrozenCopy | None:
         """Return the copy of the project that a call has run, if it has kept one."""
         frozen = self.origins.get(call)
-        return frozen and FrozenCopy(frozen.root, self.root / paths.CODE / frozen.copy)
+        if frozen is None:
+            return None
+        return FrozenCopy(frozen.root, self.root / paths.CODE / frozen.copy)
 
     def origin(self, record: Record) -> Origin:
         if not record.attempts or record.attempts[-1].call not in self.origins:

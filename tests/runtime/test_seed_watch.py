@@ -92,6 +92,12 @@ def fixed_pretraining(trial):
     return fit(trial, model)
 
 
+def fixed_probe(trial):
+    trained = fit(trial, Net())
+    torch.manual_seed(0)
+    return trained + fit(trial, Net())
+
+
 def derived_seed(trial):
     lightning.seed_everything(1000 + trial.seed, verbose=False)
     return fit(trial, Net())
@@ -130,6 +136,7 @@ def test_a_leftover_seed_stops_the_sweep(fn):
         shared_weights,
         shared_weights_with_a_trainer,
         fixed_pretraining,
+        fixed_probe,
         derived_seed,
         nothing_random,
     ],

@@ -23,6 +23,7 @@ from lightning_qdaq.callbacks.resuming.state import (
     ResumeState,
     TrialState,
 )
+from lightning_qdaq.outcomes import DoubtKind
 from lightning_qdaq.private import fit_loop, loop_points
 from lightning_qdaq.runtime.lightning import digests, resuming, savers
 from lightning_qdaq.runtime.lightning.checkpoints import BestCheckpoint, Files
@@ -133,7 +134,7 @@ class Fit(Listener):
     def _begin_anew(self) -> None:
         session, stage = self._session, self._stage
         if stage.is_unsure:
-            session.send(Doubt(resuming.UNSURE_FIT))
+            session.send(Doubt(resuming.UNSURE_FIT, DoubtKind.UNSOUND))
         if stage.checkpoint and stage.fits == 0 and not session.is_program:
             session.send(Notice(_NOT_RESUMED))
         if self._keeper.last.exists():

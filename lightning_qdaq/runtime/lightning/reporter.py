@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import signal
 from collections.abc import Collection, Mapping
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import torch
 from lightning import LightningModule, Trainer
@@ -27,6 +27,14 @@ if TYPE_CHECKING:
     from lightning_qdaq.runtime.session import Session
 
 
+class _Place(NamedTuple):
+    """When a fit made its latest entry, and how long the history was with it."""
+
+    epoch: int
+    step: int
+    history_length: int
+
+
 class Reporter(Callback):
     """Reports at the end of each validation, epoch and test.
 
@@ -38,7 +46,7 @@ class Reporter(Callback):
         self.session = session
         self._seen: dict[str, tuple[torch.Tensor, float]] = {}
         self._entry: dict[str, float] = {}
-        self._entry_at: tuple[int, ...] = ()
+        self._entry_at: _Place | None = None
         self._ended_epoch: int | None = None
         self._files: Files | None = None
         self._fit: Fit | None = None
@@ -51,7 +59,7 @@ class Reporter(Callback):
 
     def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
         context = self.session.context
-        self._entry_at, self._ended_epoch = (), None
+        self._entry_at = self._ended_epoch = None
         if not context.rules.role.lasts:
             return
         self._end_fit()
@@ -175,8 +183,10 @@ class Reporter(Callback):
             self._ended_epoch = None
 
     def index_at(self, step: int) -> int | None:
-        """The place in the history of this fit's last entry, if that was made at ``step``."""
-        return self._entry_at[2] - 1 if self._entry_at and self._entry_at[1] == step else None
+        """Return the place in the history of this fit's last entry, if that was made at ``step``."""
+        if self._entry_at is None or self._entry_at.step != step:
+            return None
+        return self._entry_at.history_length - 1
 
     def mark_reported(self, trainer: Trainer, *, except_for: Collection[str]) -> None:
         """Keep the values that a checkpoint has brought back from being reported again."""
@@ -202,23 +212,25 @@ class Reporter(Callback):
         """Return whether this evaluation would give the score, were the trial to end with it."""
         session, objective = self.session, self.session.context.rules.objective
         earlier = session.monitor_sources
-        if objective.monitor not in entry or any(map(is_of_fit, earlier)):
+        value = entry.get(objective.monitor or "")
+        if value is None or any(map(is_of_fit, earlier)):
             return False
         if source == TEST and earlier - {TEST}:
             return False
         if objective.score == "last" or isinstance(objective.score, int):
             return True
-        return session.best is None or objective.as_loss(entry[objective.monitor]) < session.best
+        return session.best is None or objective.as_loss(value) < session.best
 
     def _note_first_step(self, trainer: Trainer, model: LightningModule, batch: object) -> None:
         """Describe the state from which the trial trains, if its seed may have been replaced."""
         session, watch = self.session, self.session.seed_watch
         is_resumed = session.context.attempt > 1 and trainer.global_step > 0
         is_suspect = session.is_program or watch.is_replaced
-        if is_suspect and not is_resumed and not watch.has_first_step:
+        if is_suspect and not is_resumed and not watch.has_trained:
             values = digests.sample_batch(batch)
             digest = digests.digest_first_step(model, values)
             watch.note_first_step(digest, is_telling=len(values) > 1)
+        watch.has_trained = True
         watch.report_fits()
 
     def _is_seen(self, name: str, tensor: torch.Tensor) -> bool:
@@ -226,21 +238,23 @@ class Reporter(Callback):
 
     def _report(self, trainer: Trainer, epoch: int) -> None:
         session, rules = self.session, self.session.context.rules
-        amend = self._entry_at == (epoch, trainer.global_step, session.count)
+        amend = self._entry_at == _Place(epoch, trainer.global_step, session.count)
         earlier = self._entry if amend else {"epoch": epoch, "step": trainer.global_step}
         entry = earlier | self._fresh(trainer)
         if repr(entry) != repr(earlier):  # As text, in which NaN equals NaN.
             session.record(entry, may_prune=rules.monitor not in earlier, amend=amend)
-            self._entry, self._entry_at = entry, (epoch, trainer.global_step, session.count)
+            self._entry = entry
+            self._entry_at = _Place(epoch, trainer.global_step, session.count)
         if rules.prunes:
             session.pruned = trainer.strategy.broadcast(session.pruned)
             trainer.should_stop |= session.pruned
 
     def _fresh(self, trainer: Trainer) -> dict[str, float]:
-        """The scalars logged since the last look. Each logging makes a tensor of its own."""
+        """Return the scalars logged since the last look. Each logging makes a new tensor."""
         fresh = {}
         for name, tensor in trainer.callback_metrics.items():
-            if not isinstance(tensor, torch.Tensor) or (value := as_number(tensor)) is None:
+            value = as_number(tensor) if isinstance(tensor, torch.Tensor) else None
+            if value is None:
                 continue
             if not self._is_seen(name, tensor):
                 fresh[name] = value
@@ -248,6 +262,7 @@ class Reporter(Callback):
         return fresh
 
     def _check_seed(self) -> None:
+        """Point out a program that the trial's seed does not reach."""
         # Left alone, PyTorch draws 64 bits, which nobody would type.
         chosen = [seed for seed in (self._first_seed, torch.initial_seed()) if seed < 2**32]
         if chosen[:1] == [self.session.context.seed]:

@@ -24,7 +24,7 @@ _USE_STAGES = (
 WRONG_FIT = f"Training started afresh, as trial.checkpoint reached the wrong fit. {_USE_STAGES}"
 UNSURE_FIT = (
     "A retry gave a later fit's checkpoint to its first fit. That is right only if the program "
-    f"skips the fits that it has finished. {_USE_STAGES}"
+    f"skips the fits that it has finished, so the trial has no score. {_USE_STAGES}"
 )
 
 Checkpoint = dict[str, Any]
