@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import signal
 import sys
 import threading
 import time
@@ -112,16 +113,22 @@ def _pools_shrunk() -> Iterator[int]:
                 with suppress(AttributeError):  # It came with GCC 9.
                     openmp.dynlib.omp_pause_resource_all(_OMP_PAUSE_HARD)
         if arrow:
-            import pyarrow.csv
-
-            undo.callback(arrow.set_cpu_count, arrow.cpu_count())
-            undo.callback(arrow.set_io_thread_count, arrow.io_thread_count())
-            arrow.set_cpu_count(1)
-            arrow.set_io_thread_count(1)
-            # Its two pools cannot be emptied. Using both leaves exactly one thread in each.
-            pyarrow.csv.read_csv(pyarrow.BufferReader(b"a\n1\n"))
-            allowed = 2
+            allowed = _shrink_arrow(undo)
         yield allowed
+
+
+def _shrink_arrow(undo: ExitStack) -> int:
+    """Leave pyarrow a known number of threads, and return it. Its pools cannot be emptied."""
+    import pyarrow.csv
+
+    undo.callback(pyarrow.set_cpu_count, pyarrow.cpu_count())
+    undo.callback(pyarrow.set_io_thread_count, pyarrow.io_thread_count())
+    pyarrow.set_cpu_count(1)
+    pyarrow.set_io_thread_count(1)
+    # This starts the one thread of each pool, and another that listens for handled signals.
+    pyarrow.csv.read_csv(pyarrow.BufferReader(b"a\n1\n"))
+    handlers = map(signal.getsignal, (signal.SIGINT, signal.SIGTERM))
+    return 3 if any(map(callable, handlers)) else 2
 
 
 def _native_threads() -> list[str]:
