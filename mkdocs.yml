@@ -7,7 +7,7 @@ exclude_docs: |
   *.py
   __pycache__/
 hooks: [docs/hooks.py]
-watch: [lightning_qdaq, README.md, CONTRIBUTING.md]
+watch: [lightning_qdaq, CHANGELOG.md, CONTRIBUTING.md]
 
 validation:
   omitted_files: warn
@@ -49,44 +49,27 @@ plugins:
 nav:
   - Home: index.md
   - Tutorial: tutorial.md
-  - Guides:
-      - Sweep an existing project: guides/existing-project.md
-      - Share a machine: guides/share-a-machine.md
-      - Steer a running sweep: steering.md
-      - Compare fairly: guides/compare-fairly.md
-      - Move to a cluster: guides/move-to-a-cluster.md
-      - Move from another tool: guides/moving-from-other-tools.md
-      - Troubleshooting: troubleshooting.md
   - Sweeps:
-      - Sweeps and trials: sweeps.md
-      - Resuming a trial: resuming.md
-      - Existing programs: programs.md
-      - Hydra: hydra.md
+      - Sweep a function: sweeps.md
+      - Sweep an existing program: programs.md
+      - Scores: scores.md
       - Racing: racing.md
-      - Search with Optuna: search.md
-      - Results: results.md
-      - When the code changes: code-changes.md
-      - Guarantees: guarantees.md
+      - Results and studies: results.md
+      - Resuming: resuming.md
+      - Your code: code.md
+      - The command line: command-line.md
+      - Hydra and other tools: other-tools.md
   - Machines:
-      - Devices and sharing: devices.md
-      - GPUs: gpus.md
+      - Share GPUs: gpus.md
       - Clusters: clusters.md
   - Without a sweep:
-      - Timer: timer.md
-      - ExperimentSetup: experiment-setup.md
-      - MeanAccumulator: mean-accumulator.md
-      - Data: data.md
-      - Helpers: helpers.md
-  - Reference:
-      - Python: reference/python.md
-      - Options: options.md
-      - Command line: command-line.md
-      - Commands and their arguments: reference/commands.md
-      - Sweep file keys: reference/sweep-file.md
-      - Environment variables: reference/environment.md
-      - The sweep folder: folder-format.md
-      - Glossary: glossary.md
-  - The project:
-      - Benchmarks: benchmarks.md
-      - Architecture: architecture.md
+      - Callbacks and the metric: callbacks.md
+      - CIFAR data: data.md
+  - Look up:
+      - Reference: reference.md
+      - Changelog: CHANGELOG.md
+  - For contributors:
       - Contributing: CONTRIBUTING.md
+      - Architecture: architecture.md
+      - The sweep folder: folder-format.md
+      - Benchmarks: benchmarks.md

@@ -21,38 +21,38 @@ from lightning_qdaq.cli.arguments import build_parser
 _ROOT = Path(__file__).parents[1]
 _PUBLIC_NAME = re.compile(r"^- `(lightning_qdaq\.[\w.]+)`$", re.M)
 # Users are handed these, so their constructors are not public.
-_HANDED_OUT = {"Trial", "SweepResults", "TrialResult", "Summary", "Row", "Comparison", "TimeReport"}
+_HANDED_OUT = {
+    *("Trial", "SweepResults", "TrialResult", "Origin"),
+    *("Verdict", "Summary", "Row", "PaperTable", "Cell", "Comparison", "TimeReport"),
+}
+# These pages stand at the top of the repository, where people look for them.
+_TOP_PAGES = ("CHANGELOG.md", "CONTRIBUTING.md")
 _OTHER_HOST = re.compile(
     r"<(?:script|link|img|iframe)\b[^>]*\b(?:src|href)=\"((?:https?:)?//.*?)\""
 )
 
 
 def on_files(files: Files, config: Any) -> Files:
-    # This page stands at the top of the repository, where contributors look for it.
-    text = (_ROOT / "CONTRIBUTING.md").read_text("utf-8").replace("](docs/", "](")
-    files.append(File.generated(config, "CONTRIBUTING.md", content=text))
+    for name in _TOP_PAGES:
+        text = (_ROOT / name).read_text("utf-8").replace("](docs/", "](")
+        files.append(File.generated(config, name, content=text))
     colours = HtmlFormatter().get_style_defs(".highlight")
     files.append(File.generated(config, "pygments.css", content=colours))
-    for page in files.documentation_pages():
-        if page.src_uri == "search.md":  # search.html is where the search box shows its results.
-            page.dest_uri = "optuna.html"
-        if page.dest_uri in config.theme.static_templates:
-            raise PluginError(f"{page.src_uri} would replace the theme's {page.dest_uri}.")
     return files
 
 
 def on_page_markdown(markdown: str, page: Page, **_: Any) -> str:
-    if page.file.src_uri == "reference/python.md":
+    if page.file.src_uri == "reference.md":
         return _PUBLIC_NAME.sub(lambda match: _directive(match[1]), markdown)
-    if page.file.src_uri == "reference/commands.md":
+    if page.file.src_uri == "command-line.md":
         return "\n".join([markdown, *map(_section, _commands().items())])
-    return markdown.replace("](../CONTRIBUTING.md", "](CONTRIBUTING.md")
+    return markdown.replace("](../", "](")
 
 
 def on_post_page(output: str, page: Page, **_: Any) -> str:
     if found := _OTHER_HOST.search(output):
         raise PluginError(f"{page.file.src_uri} loads {found[1]}. Put a copy in docs/ instead.")
-    if page.file.src_uri == "reference/python.md" and "<blockquote>" in output:
+    if page.file.src_uri == "reference.md" and "<blockquote>" in output:
         raise PluginError("A docstring's example shows as a quotation. Put it under `Example:`.")
     return output
 
@@ -71,4 +71,4 @@ def _commands() -> dict[str, argparse.ArgumentParser]:
 def _section(command: tuple[str, argparse.ArgumentParser]) -> str:
     name, parser = command
     os.environ.update(COLUMNS="80", NO_COLOR="1")  # Not those of the terminal that builds the site.
-    return f"## `qdaq {name}`\n\n```text\n{parser.format_help()}```\n"
+    return f"### `qdaq {name}`\n\n```text\n{parser.format_help()}```\n"

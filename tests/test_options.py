@@ -21,7 +21,7 @@ def test_run_sweep_has_their_signature_and_describes_each():
 
 
 def test_the_manuals_table_has_each_with_its_default():
-    page = (Path(__file__).parents[1] / "docs/options.md").read_text("utf-8")
+    page = (Path(__file__).parents[1] / "docs/reference.md").read_text("utf-8")
     table = page.partition("| Argument | Meaning |")[2].partition("\n\n")[0]
     cells = "".join(re.findall(r"^\|([^|]*)", table, re.M))
     listed = {

@@ -23,26 +23,32 @@ def first_cells(text):
     return set(re.findall(r"`(.*?)`", " ".join(re.findall(r"^\|([^|]*)", text, re.M))))
 
 
+def section(page, heading):
+    return read(page).partition(f"\n## {heading}\n")[2].partition("\n## ")[0]
+
+
 def test_every_command_is_listed():
     (commands,) = (action.choices for action in build_parser()._actions if action.choices)
-    assert {cell.split()[1] for cell in first_cells(read("reference/commands.md"))} == {*commands}
+    cells = first_cells(section("command-line.md", "Commands"))
+    assert {cell.split()[1] for cell in cells} == {*commands}
 
 
 def test_every_key_of_a_sweep_file_is_listed():
-    keys = {*sweep_file._KEYS, "trials", "space", *search_section._RANGES}
-    assert first_cells(read("reference/sweep-file.md")) == keys
+    text = section("command-line.md", "Sweep files")
+    assert first_cells(text) == {*sweep_file._KEYS} - {*sweep_file._OPTIONS}
+    assert all(f"`{key}`" in text for key in ("trials", "space", *search_section._RANGES))
 
 
 def test_every_environment_variable_is_listed():
     folders = ("lightning_qdaq", "callbacks", "datamodules", "hydra_plugins")
     sources = [path.read_text("utf-8") for name in folders for path in (ROOT / name).rglob("*.py")]
-    cells = first_cells(read("reference/environment.md"))
-    listed = {cell for cell in cells if cell.startswith("QDAQ_")}
-    assert listed == set(re.findall(r"\bQDAQ_\w+", "\n".join(sources)))
+    variable = re.compile(r"\bQDAQ_\w+")
+    listed = variable.findall(section("reference.md", "Environment variables"))
+    assert set(listed) == set(variable.findall("\n".join(sources)))
 
 
 def listed_names():
-    return re.findall(r"^- `lightning_qdaq\.([\w.]+)`$", read("reference/python.md"), re.M)
+    return re.findall(r"^- `lightning_qdaq\.([\w.]+)`$", read("reference.md"), re.M)
 
 
 def test_every_public_name_is_listed_once():
@@ -63,7 +69,7 @@ def test_every_listed_name_has_a_docstring():
 def test_every_page_is_in_the_navigation():
     navigation = (ROOT / "mkdocs.yml").read_text("utf-8").partition("\nnav:")[2]
     pages = {page.relative_to(ROOT / "docs").as_posix() for page in ROOT.glob("docs/**/*.md")}
-    assert set(re.findall(r"\S+\.md", navigation)) == {*pages, "CONTRIBUTING.md"}
+    assert set(re.findall(r"\S+\.md", navigation)) == {*pages, "CHANGELOG.md", "CONTRIBUTING.md"}
 
 
 def test_the_map_has_every_package():
