@@ -183,7 +183,7 @@ class Reporter(Callback):
             self._ended_epoch = None
 
     def index_at(self, step: int) -> int | None:
-        """Return the place in the history of this fit's last entry, if that was made at ``step``."""
+        """Return the place in the history of this fit's last entry, if it was made at ``step``."""
         if self._entry_at is None or self._entry_at.step != step:
             return None
         return self._entry_at.history_length - 1
