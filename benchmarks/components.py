@@ -4,10 +4,10 @@
 tensor. On a GPU the clock stops when the GPU has finished.
 
 The Timer's cost is the time of a minimal Lightning step (one linear layer, SGD, ready-made batches,
-no logger, no progress bar), beside that with a callback that does nothing. The two take turns at
-many short fits, and the pair of the median ratio counts: a machine's speed drifts by more than the
-difference. Steps are timed from the start to the end of training, so the table that the Timer
-prints once is left out.
+no progress bar), beside that with a callback that does nothing. Both have a logger that keeps
+nothing, so the Timer works out its recent figures. The two take turns at many short fits, and the
+pair of the median ratio counts: a machine's speed drifts by more than the difference. Steps are
+timed from the start to the end of training, so the table that the Timer prints once is left out.
 
 The Timer's accuracy on the CPU is its seconds per phase for a model and a loader that sleep, beside
 the time that the sleeps took. The phase that is furthest off counts.
@@ -29,6 +29,7 @@ from functools import partial
 
 import torch
 from lightning.pytorch import Callback, LightningModule, Trainer
+from lightning.pytorch.loggers.logger import DummyLogger
 from torch import Tensor, nn
 from torchmetrics import MeanMetric, Metric
 
@@ -36,7 +37,7 @@ from benchmarks.measure import Figure, interleaved
 from lightning_qdaq import MeanAccumulator, Timer
 
 _UPDATES = 2000
-_STEPS = 50
+_STEPS = 50  # Lightning's log_every_n_steps.
 _PAIRS = 201
 _NAP_SECONDS = 0.03
 _COMPUTE_PHASES = ("forward", "backward", "optimizer")
@@ -121,7 +122,7 @@ def _update_cost(device: torch.device) -> Figure:
         rounds=15,
     ).values()
     work = f"MeanAccumulator.update of a scalar tensor ({device.type})"
-    return Figure(work, "µs", ours, "MeanMetric", theirs, at_most=0.333)
+    return Figure(work, "µs", ours, "MeanMetric", theirs, at_most=0.2)
 
 
 def _timer_cost(device: torch.device) -> Figure:
@@ -218,7 +219,7 @@ def _fit(
                 devices=1,
                 max_epochs=1,
                 callbacks=[callback],
-                logger=False,
+                logger=DummyLogger(),
                 enable_checkpointing=False,
                 enable_progress_bar=False,
                 enable_model_summary=False,
