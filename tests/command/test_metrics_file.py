@@ -24,6 +24,7 @@ def read(name, content, doubt=pytest.fail, monitor="acc", score=None):
     [
         ("a.json", '[{"epoch": 0, "acc": 0.5, "ok": true}, {"epoch": 1, "acc": "0.75"}]'),
         ("a.json", '{"epoch": [0, 1], "acc": [0.5, 0.75]}'),
+        ("a.json", '{"epoch": {"0": 0, "1": 1}, "acc": {"0": 0.5, "1": 0.75}}'),
         ("a.json", '{"log": [{"epoch": 0, "acc": 0.5}, {"epoch": 1, "acc": 0.75}], "name": "a"}'),
         ("log.txt", '\ufeff{"epoch": 0, "acc": 0.5}\r\n\r\n{"epoch": 1, "acc": 0.75, "b": null}'),
         ("a.csv", '\ufeffepoch, acc, note\r\n0, 0.5,\r\n\r\nepoch,acc,note\r\n1,0.75,"a; b"\r\n'),

@@ -104,7 +104,7 @@ class _JsonReader:
         while position < len(text):
             value, position = decoder.raw_decode(text, position)
             position = _after_space(text, position)
-            yield from self._rows(value, {})
+            yield from self._rows(_from_pandas(value), {})
 
     def _rows(self, value: Any, labels: dict[str, str]) -> Iterator[LabelledRow]:
         if isinstance(value, list):
@@ -181,6 +181,16 @@ def _after_space(text: str, position: int) -> int:
     space = _SPACE.match(text, position)
     assert space is not None
     return space.end()
+
+
+def _from_pandas(value: Any) -> Any:
+    """Return a table of ``DataFrame.to_json``, whose keys number the rows, as a list a column."""
+    if not isinstance(value, dict):
+        return value
+    for column in value.values():
+        if not isinstance(column, dict) or list(column) != list(map(str, range(len(column)))):
+            return value
+    return {name: list(column.values()) for name, column in value.items()}
 
 
 def _leaves(node: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
