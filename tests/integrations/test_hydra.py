@@ -195,10 +195,11 @@ def test_jobs_without_a_seed_are_no_copies_but_a_retry_has_its_jobs_random_state
         """
         with open("drawn.txt", "a") as file:
             print(cfg.x, random.random(), cfg.own, file=file)
+        assert ExperimentSetup(seed=cfg.seed).seed == 42  # The drawn seed is no rival of its own.
         assert cfg.attempt == 2
         """,
         "seed: 42\nown: ${qdaq:seed}\nattempt: ${qdaq:attempt}",
-        top="import random",
+        top="import random\nfrom lightning_qdaq import ExperimentSetup",
     )
     said = multirun("x=1,2", "hydra.sweeper.max_batch_size=1", retries=1, devices="[cpu,cpu]")
     first, again, second, _ = [line.split() for line in Path("drawn.txt").read_text().splitlines()]

@@ -71,13 +71,13 @@ class App:
 
 def _seed(trial: Trial) -> None:
     """Give a job with no seed override a random state of its own, as Hydra's launcher does."""
-    from lightning import seed_everything
+    from lightning_qdaq.callbacks.seed_choice import apply_seed  # It imports Lightning.
 
     session = current_session()
     assert session is not None
     seed = exchange.drawn_seed(trial.dir)
     if seed is not None:
-        seed_everything(seed, workers=True, verbose=False)
+        apply_seed(seed)  # Nobody has chosen it, so the job's ExperimentSetup may have another.
     session.seed_watch.has_other_way = True  # The job reads its seed from its config.
 
 
