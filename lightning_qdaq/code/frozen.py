@@ -117,12 +117,11 @@ def freeze(
 def serving(copy: FrozenCopy) -> Iterator[None]:
     """Serve this process's imports and ``open()`` from ``copy``, outside any trial."""
     terms = overlay.Terms(copy.root, str(copy.folder), os.devnull, os.devnull, math.inf, "")
-    silent = overlay.Overlay(terms, lambda *_: None)
-    silent.start()
+    overlay.start(overlay.Overlay(terms, lambda *_: None))
     try:
         yield
     finally:
-        silent.stop()
+        overlay.stop()
 
 
 def store_private(out: Path, content: bytes, suffix: str) -> str:

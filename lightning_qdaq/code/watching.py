@@ -16,7 +16,7 @@ from types import ModuleType
 from typing import Any
 
 from lightning_qdaq.code import commands, modules, overlay, units
-from lightning_qdaq.code.overlay import Overlay, Terms
+from lightning_qdaq.code.overlay import Overlay, Terms, Usage
 from lightning_qdaq.code.units import StoredFingerprint
 
 Send = Callable[[StoredFingerprint], object]
@@ -104,17 +104,17 @@ class FunctionWatch(_Watch):
         self._replaced = {name: os.environ.get(name) for name in variables}
         os.environ.update(variables)
         self._overlay = Overlay(self._terms, self._tell_from_any_process)
-        self._overlay.counts_code = False
-        self._overlay.start()
+        self._overlay.usage.counts_code = False
+        overlay.start(self._overlay)
 
     def begin(self) -> None:
-        self._overlay.count_code()
+        self._overlay.usage.count_code()
         # Under the inline backend, earlier trials have loaded modules too.
         imported = (loader.name for loader, _ in overlay.loaded_texts.values())
         self._wire({*self._code.inherited, *imported})
 
     def close(self) -> None:
-        self._overlay.stop()
+        overlay.stop()
         for module in self._wired:
             module.__class__ = ModuleType
         for name, value in self._replaced.items():
@@ -181,18 +181,18 @@ class ProgramWatch(_Watch):
         super().__init__(code.terms(trial_folder, scratch / "notes", shell), send)
         if startup:
             (scratch / overlay.STARTUP).write_bytes(startup)
-        self._overlay = Overlay(self._terms, self._tell)  # It is never started, and only tells.
+        self._usage = Usage(self._terms, self._tell)
         words = commands.words_of(arguments)
         self._named = [
             w for w in words if w.endswith((*commands.NAMED_SUFFIXES, *overlay.SETTINGS))
         ]
         for word in words:
             if word.startswith("@"):  # How argparse is given a file of arguments.
-                self._overlay.used_as_named(word[1:])
+                self._usage.used_as_named(word[1:])
         for word in self._named:
             is_read_by_shell = has_shell and not word.endswith((".json", ".py"))
             if is_read_by_shell and not overlay.is_written_by(shell, word):
-                self._overlay.used_as_named(word)
+                self._usage.used_as_named(word)
 
     def finish(self) -> None:
         """The program has succeeded. What it was named, and Python has not read, it read itself."""
@@ -201,7 +201,7 @@ class ProgramWatch(_Watch):
         for word in self._named:
             is_untold = overlay.file_name(word, self._terms.root) not in told
             if is_untold and not overlay.is_written_by(self._terms.shell, word):
-                self._overlay.used_as_named(word)
+                self._usage.used_as_named(word)
 
 
 def watch_from_now() -> None:
@@ -210,4 +210,4 @@ def watch_from_now() -> None:
     if late:
         script = getattr(sys.modules["__main__"], "__file__", None)
         for path in filter(None, (script, *modules.loaded().values())):
-            late.used(os.path.abspath(path))
+            late.usage.used(os.path.abspath(path))

@@ -97,7 +97,7 @@ def test_edits_and_deletions_reach_no_trial(fn, backend):
     assert statuses(results) == ["completed", "completed", "failed"]
     assert all(FROZEN in trial.log.read_text() and not trial.stale for trial in results)
     assert "raise ValueError(N)  # As it was." in results[2].error
-    assert "code/overlay.py" not in results[2].error
+    assert "code/overlay" not in results[2].error
     assert (results[0].origin.source / "late.py").read_text() == FILES["project/late.py"]
     with pytest.raises(FolderError, match=r"\.\./library/outside\.py, a\.json, b\.json"):
         sweep(fn, {"n": [0, 1, 2]}, **options)

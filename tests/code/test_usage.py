@@ -221,12 +221,23 @@ def heard():
 
 def test_code_counts_when_it_runs_and_not_when_it_is_only_read(heard):
     def main():
-        heard[0].start()
+        overlay.start(heard[0])
         Path("net_a.py").read_text()
         exec(Path("layers.py").read_text(), {})
         return heard[1]
 
     assert Call(main).result() == ["layers.py"]
+
+
+def test_deleting_a_namesake_in_another_folder_is_no_write(heard):
+    def main():
+        shutil.copytree("conf", "scratch")
+        overlay.start(heard[0])
+        shutil.rmtree("scratch")
+        os.remove("net_a.py")
+        return heard[1]
+
+    assert Call(main).result() == ["net_a.py"]
 
 
 def test_data_caches_and_the_sweeps_own_files_do_not_count(heard):
@@ -236,5 +247,5 @@ def test_data_caches_and_the_sweeps_own_files_do_not_count(heard):
         Path(file).parent.mkdir(parents=True, exist_ok=True)
         Path(file).write_text(" " * (overlay.MAX_SETTINGS_BYTES + 1) if file == "big.yaml" else "")
     for file in others + files:
-        heard[0].hear("open", (file, "r", os.O_RDONLY))
+        heard[0].usage.hear("open", (file, "r", os.O_RDONLY))
     assert heard[1] == files[300:350]

@@ -13,7 +13,8 @@ def _start_overlay() -> None:
     sys.path[:] = [entry for entry in sys.path if entry != folder]
     name = "_qdaq_overlay"
     overlay = sys.modules[name] = type(sys)(name)
-    overlay.__file__ = os.path.join(os.path.dirname(folder), "overlay.py")
+    package = os.path.join(os.path.dirname(folder), "overlay")
+    overlay.__path__, overlay.__file__ = [package], os.path.join(package, "__init__.py")
     exec(SourceFileLoader(name, overlay.__file__).get_code(name) or "", vars(overlay))
     overlay.start_in_program()
 
