@@ -20,8 +20,6 @@ from functools import partial
 from pathlib import Path
 from statistics import fmean, stdev
 
-from tabulate import tabulate
-
 from benchmarks.replay import Curves, Played, grid_winner, play, score
 
 CONFIGURATION = ("optimizer", "lr", "weight_decay", "lr_schedule")
@@ -32,20 +30,22 @@ EPOCHS = 30
 
 @dataclass(frozen=True)
 class Measure:
-    """A share, with the bound that it should keep."""
+    """A share, as the mean of a value for each sweep, with the bound that it should keep."""
 
     name: str
-    value: float
+    values: Sequence[float]
     most: float | None = None
     least: float | None = None
 
     def cells(self) -> list[str]:
+        share, sweeps = fmean(self.values), len(self.values)
+        error = stdev(self.values) / math.sqrt(sweeps) if sweeps > 1 else math.nan
         target = ""
         if self.most is not None:
-            target = f"≤ {self.most:.1%}{': missed' if self.value > self.most else ''}"
+            target = f"≤ {self.most:.1%}{': missed' if share > self.most else ''}"
         elif self.least is not None:
-            target = f"≥ {self.least:.1%}{': missed' if self.value < self.least else ''}"
-        return [self.name, f"{self.value:.1%}", target]
+            target = f"≥ {self.least:.1%}{': missed' if share < self.least else ''}"
+        return [self.name, f"{share:.1%} ± {100 * error:.1f}", f"{sweeps:,}", target]
 
 
 # Real tables.
@@ -93,12 +93,12 @@ def leaders_deviation(table: Curves) -> float:
     return math.sqrt(fmean(deviation(seeds) ** 2 for seeds in leaders))
 
 
-def finds_winner(tables: Sequence[Curves], played: Sequence[Played]) -> float:
-    return fmean(p.winner == grid_winner(t) for t, p in zip(tables, played, strict=True))
+def finds_winner(tables: Sequence[Curves], played: Sequence[Played]) -> list[bool]:
+    return [p.winner == grid_winner(t) for t, p in zip(tables, played, strict=True)]
 
 
-def compute(played: Iterable[Played]) -> float:
-    return fmean(each.compute for each in played)
+def compute(played: Iterable[Played]) -> list[float]:
+    return [each.compute for each in played]
 
 
 def on_real_tables(folder: Path, repeats: int, draw: random.Random) -> Iterator[Measure]:
@@ -124,14 +124,14 @@ def on_real_tables(folder: Path, repeats: int, draw: random.Random) -> Iterator[
     yield Measure("... the grid's winner", finds_winner(tables, played), least=0.98)
 
     tied = [fmean(row.tied for row in play(task).results.summary()[1:]) for task in stepback]
-    yield Measure("Rows tied on stepback at three seeds", fmean(tied), most=0.2)
+    yield Measure("Rows tied on stepback at three seeds", tied, most=0.2)
     missed = []
     for task in stepback:
         truth = [(score(seeds), deviation(seeds)) for seeds in task]
         for _ in range(repeats * 2):
             table = [[[draw.gauss(*row)] for _ in range(3)] for row in truth]
             missed.append(not _is_tied(play(table), grid_winner(task)))
-    yield Measure("... the best is neither first nor tied", fmean(missed), most=0.05)
+    yield Measure("... the best is neither first nor tied", missed, most=0.05)
 
 
 def _is_tied(played: Played, index: int) -> bool:
@@ -190,7 +190,7 @@ def pruning(sweeps: int, draw: random.Random) -> Iterator[Measure]:
     ):
         tables = (simulate(draw) for _ in range(max(sweeps // 4, 1)))
         lost = [grid_winner(t) in play(t, race=True, prune=True).pruned for t in tables]
-        yield Measure(f"The winner is pruned, with {name}", fmean(lost), most=most)
+        yield Measure(f"The winner is pruned, with {name}", lost, most=most)
 
 
 def racing(sweeps: int, draw: random.Random) -> Iterator[Measure]:
@@ -198,22 +198,22 @@ def racing(sweeps: int, draw: random.Random) -> Iterator[Measure]:
         return sorted((draw.gauss(0, spread) for _ in range(ROWS)), reverse=True)
 
     noises = [3] + [1] * (ROWS - 1)
-    played = [play(scores(draw, means(1), noises), race=True) for _ in range(sweeps)]
-    dropped = fmean(0 in each.dropped for each in played)
+    played = (play(scores(draw, means(1), noises), race=True) for _ in range(sweeps))
+    dropped = [0 in each.dropped for each in played]
     yield Measure("A best that is three times noisier is dropped", dropped, most=0.025)
 
-    played = [play(scores(draw, means(3)), race=True) for _ in range(max(sweeps // 4, 1))]
+    played = (play(scores(draw, means(3)), race=True) for _ in range(max(sweeps // 4, 1)))
     yield Measure("Compute when the means spread by three deviations", compute(played), most=0.42)
 
     tables = (diverging(scores(draw, means(1)), draw) for _ in range(max(sweeps // 4, 1)))
-    dropped = fmean(0 in play(table, race=True).dropped for table in tables)
+    dropped = [0 in play(table, race=True).dropped for table in tables]
     yield Measure("The best is dropped when 5% of all runs diverge", dropped, most=0.05)
 
     # With a margin of 0, the race ends at the first look that finds either row behind.
-    tables = (scores(draw, [0, 0], seeds=30) for _ in range(sweeps))
+    tables = (scores(draw, [0, 0], seeds=30) for _ in range(2 * sweeps))
     decided = [play(t, race=True, margin=0).results.verdict.state == "decided" for t in tables]
     name = 'Two equal rows are "decided", with a look after each of 30 seeds'
-    yield Measure(name, fmean(decided), most=0.025)
+    yield Measure(name, decided, most=0.025)
 
     wrong = []
     for _ in range(max(sweeps // 4, 1)):
@@ -222,7 +222,7 @@ def racing(sweeps: int, draw: random.Random) -> Iterator[Measure]:
         verdict = each.results.verdict
         shortfall = truth[0] - truth[each.winner]
         wrong.append(verdict.state != "open" and shortfall > (verdict.margin or 0))
-    yield Measure('"Within margin" is false, under `seeds="auto"`', fmean(wrong), most=0.05)
+    yield Measure('"Within margin" is false, under `seeds="auto"`', wrong, most=0.05)
 
 
 def comparing(sweeps: int, draw: random.Random) -> Iterator[Measure]:
@@ -232,12 +232,12 @@ def comparing(sweeps: int, draw: random.Random) -> Iterator[Measure]:
         played = play(scores(draw, identical, seeds=5), baseline={"row": 0})
         found.append(played.results.compare().p < 0.05)
         missed.append(not played.results.baseline.tied)  # type: ignore[union-attr]
-    yield Measure("`compare()` gives p < 0.05 among identical rows", fmean(found), most=0.055)
-    yield Measure("... a given one of them is not tied", fmean(missed), most=0.05)
+    yield Measure("`compare()` gives p < 0.05 among identical rows", found, most=0.055)
+    yield Measure("... a given one of them is not tied", missed, most=0.05)
     tables = (scores(draw, identical) for _ in range(max(sweeps // 2, 1)))
     raced = (play(table, race=True, margin=1, baseline={"row": 0}) for table in tables)
     found = [each.results.compare().p < 0.05 for each in raced]
-    yield Measure("... p < 0.05 after a race", fmean(found), most=0.055)
+    yield Measure("... p < 0.05 after a race", found, most=0.055)
 
 
 def beside_optuna(sweeps: int, draw: random.Random) -> Iterator[Measure]:
@@ -280,32 +280,38 @@ def beside_optuna(sweeps: int, draw: random.Random) -> Iterator[Measure]:
     }
     for name, player in players.items():
         costs, drops = zip(*map(player, tables), strict=True)
-        lost = fmean(best in dropped for best, dropped in zip(bests, drops, strict=True))
+        lost = [best in dropped for best, dropped in zip(bests, drops, strict=True)]
         yield Measure(f"Means spread by half a deviation: {name} drops the best", lost)
-        yield Measure("... its compute", fmean(costs))
+        yield Measure("... its compute", costs)
+
+
+def print_row(cells: Sequence[str]) -> None:
+    print(f"| {' | '.join(cells)} |", flush=True)
 
 
 def main() -> None:
     groups = {"pruning": pruning, "racing": racing, "comparing": comparing, "optuna": beside_optuna}
     parser = argparse.ArgumentParser("python -m benchmarks.racing", description=__doc__)
     parser.add_argument("curves", nargs="?", type=Path, metavar="CURVES")
-    parser.add_argument("--sweeps", type=int, default=600, help="the most of each simulation")
+    parser.add_argument("--sweeps", type=int, default=600, help="the size of a simulation")
     parser.add_argument("--repeats", type=int, default=25, help="the sweeps of each real task")
     parser.add_argument("--only", choices=["real", *groups], help="one group of measures")
     parser.add_argument("--seed", type=int, default=0)
     arguments = parser.parse_args()
     if min(arguments.sweeps, arguments.repeats) < 1:
         parser.error("--sweeps and --repeats must be at least 1")
+    if arguments.only == "real" and not arguments.curves:
+        parser.error("--only real needs CURVES")
 
-    measures: list[Measure] = []
-    if arguments.curves and arguments.only in (None, "real"):
-        draw = random.Random(arguments.seed)
-        measures += on_real_tables(arguments.curves, arguments.repeats, draw)
-    for name, simulate in groups.items():
+    parts = {name: partial(simulate, arguments.sweeps) for name, simulate in groups.items()}
+    if arguments.curves:
+        parts = {"real": partial(on_real_tables, arguments.curves, arguments.repeats), **parts}
+    print_row(["Measure", "Ours ± standard error", "Sweeps", "Target"])
+    print_row(["---"] * 4)
+    for name, measure_all in parts.items():
         if arguments.only in (None, name):
-            measures += simulate(arguments.sweeps, random.Random(arguments.seed))
-    cells = [measure.cells() for measure in measures]
-    print(tabulate(cells, ("Measure", "Ours", "Target"), tablefmt="github", disable_numparse=True))
+            for measure in measure_all(random.Random(arguments.seed)):
+                print_row(measure.cells())
 
 
 if __name__ == "__main__":
