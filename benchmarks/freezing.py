@@ -17,7 +17,7 @@ from lightning_qdaq.code.watching import FrozenCode, ProgramWatch
 from lightning_qdaq.options import Options
 from lightning_qdaq.store.folder import SweepFolder
 from lightning_qdaq.sweep.execution import begin_call
-from lightning_qdaq.sweep.plan import make_plan
+from lightning_qdaq.sweep.planning.plan import make_plan
 from lightning_qdaq.sweep.versions.freezing import CallCode
 from lightning_qdaq.system.files import size_of
 

@@ -19,8 +19,8 @@ from lightning_qdaq.store.events import Call, Event, Fact, Outcome, Report, Star
 from lightning_qdaq.store.folder import SweepFolder
 from lightning_qdaq.store.record import Record
 from lightning_qdaq.store.state import SweepState
-from lightning_qdaq.sweep.plan import Plan, make_plan
-from lightning_qdaq.sweep.space import TrialSpec
+from lightning_qdaq.sweep.planning.plan import Plan, make_plan
+from lightning_qdaq.sweep.planning.space import TrialSpec
 from lightning_qdaq.sweep.strategies import make_agenda
 from lightning_qdaq.sweep.strategies.agenda import Agenda
 

@@ -17,12 +17,12 @@ from torch import Tensor
 from torch.utils.data import Dataset
 
 from lightning_qdaq.datamodules import arguments
-from lightning_qdaq.datamodules.augment import MakeImages, Pipeline, ShiftFlipCut
+from lightning_qdaq.datamodules.augmentation.augment import MakeImages, Pipeline, ShiftFlipCut
+from lightning_qdaq.datamodules.augmentation.resnet import BlurJitterCrop, CentreCrop
 from lightning_qdaq.datamodules.catalog import Spec
 from lightning_qdaq.datamodules.images import Integers, Pixels
 from lightning_qdaq.datamodules.randomness import stream
 from lightning_qdaq.datamodules.recipe import NAMED, RESNET50, Recipe
-from lightning_qdaq.datamodules.resnet import BlurJitterCrop, CentreCrop
 from lightning_qdaq.datamodules.source import Source
 
 Transform = Callable[[Any], Any]

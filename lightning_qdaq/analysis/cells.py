@@ -9,12 +9,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from lightning_qdaq.analysis.bound import tied_with_best
 from lightning_qdaq.analysis.design import Design
 from lightning_qdaq.analysis.doubts import require_winner
 from lightning_qdaq.analysis.groups import Group, Study, key_of, partition, values_of
-from lightning_qdaq.analysis.inference import Interval, Sample
 from lightning_qdaq.analysis.ranking import Reading, Row, rank, sample
+from lightning_qdaq.analysis.statistics.bound import tied_with_best
+from lightning_qdaq.analysis.statistics.inference import Interval, Sample
 from lightning_qdaq.analysis.values import as_number
 from lightning_qdaq.outcomes import Mode, TrialResult
 

@@ -8,9 +8,9 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from lightning_qdaq.analysis.design import Design
-from lightning_qdaq.analysis.inference import ERROR_RATE, Interval, Noise, Sample, TTest
 from lightning_qdaq.analysis.labels import row_names, some
 from lightning_qdaq.analysis.ranking import Reading, Row, read_score, sample, samples, seed_values
+from lightning_qdaq.analysis.statistics.inference import ERROR_RATE, Interval, Noise, Sample, TTest
 from lightning_qdaq.analysis.values import number_style, show_mean
 from lightning_qdaq.errors import ArgumentError, QdaqError
 from lightning_qdaq.store.rows import rows_with

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from lightning_qdaq.analysis.bound import Standard
+from lightning_qdaq.analysis.statistics.bound import Standard
 from lightning_qdaq.outcomes import TrialResult
 
 # The folder that stands for its code, if merged folders differ in theirs, and its id.

@@ -12,12 +12,12 @@ from pathlib import Path
 from typing import Any
 
 from lightning_qdaq import checks
-from lightning_qdaq.analysis.bound import Standard
 from lightning_qdaq.analysis.design import Design
 from lightning_qdaq.analysis.evaluations import with_evaluations
 from lightning_qdaq.analysis.merging import Part, merge
 from lightning_qdaq.analysis.readings import check_metric
 from lightning_qdaq.analysis.results import SweepResults
+from lightning_qdaq.analysis.statistics.bound import Standard
 from lightning_qdaq.analysis.values import numeric_metrics
 from lightning_qdaq.errors import ArgumentError
 from lightning_qdaq.objective import Objective, ScoreRule, check_score_rule

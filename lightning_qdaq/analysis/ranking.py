@@ -8,10 +8,10 @@ from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from lightning_qdaq.analysis.bound import Entry, Standings
 from lightning_qdaq.analysis.design import Design
-from lightning_qdaq.analysis.inference import Interval, Sample, mean, with_stand_ins
 from lightning_qdaq.analysis.replicates import independent
+from lightning_qdaq.analysis.statistics.bound import Entry, Standings
+from lightning_qdaq.analysis.statistics.inference import Interval, Sample, mean, with_stand_ins
 from lightning_qdaq.analysis.values import as_number
 from lightning_qdaq.objective import Objective
 from lightning_qdaq.outcomes import Mode, TrialResult

@@ -7,10 +7,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Literal
 
-from lightning_qdaq.analysis.bound import Standings
-from lightning_qdaq.analysis.inference import Sample
 from lightning_qdaq.analysis.labels import row_names, some
 from lightning_qdaq.analysis.ranking import Row
+from lightning_qdaq.analysis.statistics.bound import Standings
+from lightning_qdaq.analysis.statistics.inference import Sample
 from lightning_qdaq.text import counted, printable
 
 State = Literal["decided", "within margin", "open"]

@@ -16,7 +16,7 @@ from lightning_qdaq.command.command import Command
 from lightning_qdaq.console.messages import failed_trials
 from lightning_qdaq.options import Options
 from lightning_qdaq.sweep.execution import execute
-from lightning_qdaq.sweep.plan import Plan, make_plan
+from lightning_qdaq.sweep.planning.plan import Plan, make_plan
 from lightning_qdaq.text import counted, printable, show_duration
 
 

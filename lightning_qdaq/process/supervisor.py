@@ -40,8 +40,8 @@ from lightning_qdaq.runtime.messages import (
     Stop,
     Verdict,
 )
-from lightning_qdaq.store import handover
 from lightning_qdaq.store.events import Notice, Outcome, PeakMemory, Progress, Report, Running
+from lightning_qdaq.store.exchange import handover
 from lightning_qdaq.system.channel import Channel, HasFileno, private_folder, readable
 from lightning_qdaq.system.locks import LockFile
 from lightning_qdaq.system.signals import STACK_SIGNAL, STOP_SIGNALS, Termination, describe_death

@@ -9,8 +9,9 @@ from contextlib import ExitStack, closing, suppress
 from pathlib import Path
 
 from lightning_qdaq.errors import FolderError
-from lightning_qdaq.store import paths, requests
+from lightning_qdaq.store import paths
 from lightning_qdaq.store.events import Event, Fact, Marked, Outcome
+from lightning_qdaq.store.exchange import requests
 from lightning_qdaq.store.journal import Journal, read_events, unwritable
 from lightning_qdaq.store.ownership import Ownership, has_launcher
 from lightning_qdaq.store.record import Record

@@ -15,11 +15,12 @@ from lightning_qdaq.code.overlay import PROJECT
 from lightning_qdaq.errors import warn
 from lightning_qdaq.objective import Objective
 from lightning_qdaq.outcomes import Consequence, Origin, Reason, Span, TrialResult
-from lightning_qdaq.store import events, handover, paths
+from lightning_qdaq.store import events, paths
 from lightning_qdaq.store.events import Call, Event, Fact, Outcome, TrialEvent
+from lightning_qdaq.store.exchange import handover
+from lightning_qdaq.store.exchange.jobs import JobFolder
 from lightning_qdaq.store.history import History, monitored, near_miss
 from lightning_qdaq.store.identity import decode
-from lightning_qdaq.store.jobs import JobFolder
 from lightning_qdaq.store.record import Record
 from lightning_qdaq.store.scoring import weights
 from lightning_qdaq.store.scoring.scores import Score, score_of

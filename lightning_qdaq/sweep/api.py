@@ -11,7 +11,7 @@ from typing import ParamSpec
 from lightning_qdaq.analysis.results import SweepResults
 from lightning_qdaq.options import Options
 from lightning_qdaq.sweep.execution import execute
-from lightning_qdaq.sweep.plan import make_plan
+from lightning_qdaq.sweep.planning.plan import make_plan
 
 _P = ParamSpec("_P")
 _Run = Callable[[Options], SweepResults]

@@ -23,8 +23,8 @@ from lightning_qdaq.runtime.roles import Role
 from lightning_qdaq.store import paths
 from lightning_qdaq.store.evaluations import subject_of
 from lightning_qdaq.sweep.execution import execute
-from lightning_qdaq.sweep.plan import Plan
-from lightning_qdaq.sweep.space import TrialSpec
+from lightning_qdaq.sweep.planning.plan import Plan
+from lightning_qdaq.sweep.planning.space import TrialSpec
 from lightning_qdaq.text import counted, printable
 from lightning_qdaq.trial import Trial
 

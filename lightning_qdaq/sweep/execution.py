@@ -27,14 +27,14 @@ from lightning_qdaq.runtime.messages import Rules, Setup
 from lightning_qdaq.store.events import Call, Finished, Outcome
 from lightning_qdaq.store.folder import SweepFolder
 from lightning_qdaq.sweep.cleaning import Cleaning
-from lightning_qdaq.sweep.plan import Plan
-from lightning_qdaq.sweep.scheduler import Scheduler
-from lightning_qdaq.sweep.score_check import ScoreCheck
+from lightning_qdaq.sweep.planning.plan import Plan
+from lightning_qdaq.sweep.scheduling.scheduler import Scheduler
+from lightning_qdaq.sweep.scheduling.score_check import ScoreCheck
+from lightning_qdaq.sweep.scheduling.steering import Steering
+from lightning_qdaq.sweep.scheduling.time_limit import TimeLimit
 from lightning_qdaq.sweep.sending import Shipment
-from lightning_qdaq.sweep.steering import Steering
 from lightning_qdaq.sweep.strategies import make_agenda
 from lightning_qdaq.sweep.strategies.budget import is_capped
-from lightning_qdaq.sweep.time_limit import TimeLimit
 from lightning_qdaq.sweep.versions.changes import Review
 from lightning_qdaq.sweep.versions.edits import CodeWatch
 from lightning_qdaq.sweep.versions.freezing import CallCode

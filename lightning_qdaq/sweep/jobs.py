@@ -17,8 +17,8 @@ from lightning_qdaq.errors import ArgumentError
 from lightning_qdaq.options import Options
 from lightning_qdaq.runtime.roles import JobRole
 from lightning_qdaq.sweep.execution import execute
-from lightning_qdaq.sweep.plan import Plan
-from lightning_qdaq.sweep.space import MAX_SEED, make_trials
+from lightning_qdaq.sweep.planning.plan import Plan
+from lightning_qdaq.sweep.planning.space import MAX_SEED, make_trials
 from lightning_qdaq.trial import Trial
 
 _OPTIONS = (

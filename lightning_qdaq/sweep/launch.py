@@ -18,8 +18,8 @@ from lightning_qdaq.options import Options
 from lightning_qdaq.runtime.roles import GroupRole
 from lightning_qdaq.snapshot.pickling import deserialize
 from lightning_qdaq.sweep.execution import execute
-from lightning_qdaq.sweep.plan import Plan
-from lightning_qdaq.sweep.space import make_trials
+from lightning_qdaq.sweep.planning.plan import Plan
+from lightning_qdaq.sweep.planning.space import make_trials
 
 _Value = TypeVar("_Value")
 

@@ -11,7 +11,7 @@ from lightning_qdaq.process.pool import not_inherited
 from lightning_qdaq.snapshot.process_state import ProcessState
 from lightning_qdaq.snapshot.task import Task, definitions_in
 from lightning_qdaq.store.folder import SweepFolder
-from lightning_qdaq.sweep.plan import Plan
+from lightning_qdaq.sweep.planning.plan import Plan
 
 _told: WeakSet[SweepFolder] = WeakSet()
 

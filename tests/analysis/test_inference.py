@@ -5,8 +5,8 @@ import pytest
 from scipy import stats
 
 from lightning_qdaq import ArgumentError, QdaqError
-from lightning_qdaq.analysis.bound import tied_with_best
-from lightning_qdaq.analysis.inference import Sample, TTest
+from lightning_qdaq.analysis.statistics.bound import tied_with_best
+from lightning_qdaq.analysis.statistics.inference import Sample, TTest
 from tests.analysis.samples import results, scored, trial
 
 HIGH, LOW = [0.91, 0.93, 0.92, 0.95], [0.80, 0.86, 0.83]

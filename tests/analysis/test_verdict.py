@@ -4,8 +4,8 @@ import random
 import pytest
 
 from lightning_qdaq import ArgumentError, load_results
-from lightning_qdaq.analysis.bound import Standard
 from lightning_qdaq.analysis.design import Design
+from lightning_qdaq.analysis.statistics.bound import Standard
 from tests.analysis.samples import Folder, order, results, scored, trial
 
 CLOSE = {"a": [0.90, 0.91, 0.92], "b": [0.89, 0.90, 0.91], "c": [0.50, 0.51, 0.52]}

@@ -3,7 +3,7 @@ from pathlib import Path
 
 from lightning_qdaq.backends import build
 from lightning_qdaq.backends.slurm import node
-from lightning_qdaq.store.jobs import JobFolder, Ticket
+from lightning_qdaq.store.exchange.jobs import JobFolder, Ticket
 
 
 def test_two_builds_are_told_apart_by_their_source_and_not_by_their_place():

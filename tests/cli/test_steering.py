@@ -13,7 +13,7 @@ from lightning_qdaq import DeviceQueue, load_results
 from lightning_qdaq.cli.commands import steer
 from lightning_qdaq.cli.main import main
 from lightning_qdaq.console.screens import Screen
-from lightning_qdaq.store import requests
+from lightning_qdaq.store.exchange import requests
 from lightning_qdaq.store.ownership import launcher_of
 from tests.processes import PATIENCE, is_alive, strays, wait_until
 from tests.sweeping import TERMINAL, announced, hold, launcher, statuses, sweep

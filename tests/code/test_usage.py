@@ -15,7 +15,7 @@ from lightning_qdaq import Command, FolderError, load_results, run_sweep
 from lightning_qdaq.code import overlay
 from lightning_qdaq.options import Options
 from lightning_qdaq.sweep.execution import execute
-from lightning_qdaq.sweep.plan import make_plan
+from lightning_qdaq.sweep.planning.plan import make_plan
 from tests.processes import Call
 from tests.sweeping import TERMINAL, die, statuses, sweep
 

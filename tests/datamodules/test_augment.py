@@ -7,7 +7,7 @@ from hypothesis import example, given, strategies as st
 from torchvision.transforms import functional
 
 from lightning_qdaq.datamodules import Recipe
-from lightning_qdaq.datamodules.augment import ShiftFlipCut
+from lightning_qdaq.datamodules.augmentation.augment import ShiftFlipCut
 from lightning_qdaq.datamodules.catalog import CIFAR10
 from lightning_qdaq.datamodules.randomness import stream
 

@@ -5,9 +5,9 @@ from torchvision import transforms
 from torchvision.transforms import functional
 
 from lightning_qdaq import load_dataset
+from lightning_qdaq.datamodules.augmentation.resnet import BlurJitterCrop
 from lightning_qdaq.datamodules.catalog import CIFAR10, SYNTHETIC
 from lightning_qdaq.datamodules.randomness import stream
-from lightning_qdaq.datamodules.resnet import BlurJitterCrop
 
 
 @pytest.fixture

@@ -8,8 +8,9 @@ from pathlib import Path
 import pytest
 
 from lightning_qdaq import load_results
-from lightning_qdaq.store import codec, handover
+from lightning_qdaq.store import codec
 from lightning_qdaq.store.events import Doubt, Outcome, PeakMemory, Phases, Report, Resumed, Weights
+from lightning_qdaq.store.exchange import handover
 from lightning_qdaq.store.journal import read_events
 from tests.sweep.fakes import FakeRunner, simulate
 

@@ -10,7 +10,7 @@ import pytest
 from hypothesis import given, strategies as st
 
 from lightning_qdaq.store.identity import decode, encode
-from lightning_qdaq.sweep.space import make_trials
+from lightning_qdaq.sweep.planning.space import make_trials
 
 
 class Colour(enum.Enum):

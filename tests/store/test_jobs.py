@@ -1,8 +1,8 @@
 import pytest
 
-from lightning_qdaq.store import jobs
 from lightning_qdaq.store.events import Doubt, Notice, Outcome, Report, Running
-from lightning_qdaq.store.jobs import Feed, JobFolder, StopOrder, VerdictOrder
+from lightning_qdaq.store.exchange import jobs
+from lightning_qdaq.store.exchange.jobs import Feed, JobFolder, StopOrder, VerdictOrder
 
 
 def test_a_line_is_read_once_and_only_when_it_is_whole(tmp_path):

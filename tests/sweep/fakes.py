@@ -15,9 +15,9 @@ from lightning_qdaq.snapshot.pickling import deserialize
 from lightning_qdaq.store.events import Outcome
 from lightning_qdaq.store.folder import SweepFolder
 from lightning_qdaq.sweep.execution import begin_call
-from lightning_qdaq.sweep.plan import make_plan
-from lightning_qdaq.sweep.scheduler import Scheduler
-from lightning_qdaq.sweep.steering import Steering
+from lightning_qdaq.sweep.planning.plan import make_plan
+from lightning_qdaq.sweep.scheduling.scheduler import Scheduler
+from lightning_qdaq.sweep.scheduling.steering import Steering
 from lightning_qdaq.sweep.strategies import make_agenda
 from lightning_qdaq.sweep.versions.changes import Review
 

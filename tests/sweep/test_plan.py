@@ -4,7 +4,7 @@ import pytest
 
 from lightning_qdaq import ArgumentError, Command
 from lightning_qdaq.options import Options
-from lightning_qdaq.sweep.plan import make_plan
+from lightning_qdaq.sweep.planning.plan import make_plan
 
 GRID = {"lr": [0.1, 0.2], "wd": [0.0, 1.0], "method": "ours"}
 GRIDS = [{"opt": "sgd", "momentum": [0, 0.9]}, {"opt": "adam"}, {"opt": "adam", "amsgrad": True}]

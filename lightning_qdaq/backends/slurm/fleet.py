@@ -22,7 +22,7 @@ from lightning_qdaq.backends.slurm.limits import SubmitLimit, is_submit_limit
 from lightning_qdaq.backends.slurm.polling import SHORTEST_PAUSE, PollSchedule
 from lightning_qdaq.errors import QdaqError
 from lightning_qdaq.store.events import Outcome
-from lightning_qdaq.store.jobs import job_folders
+from lightning_qdaq.store.exchange.jobs import job_folders
 
 _REVIEW_SECONDS = 5.0
 _END_SECONDS = 60.0

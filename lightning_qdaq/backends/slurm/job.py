@@ -15,7 +15,7 @@ from lightning_qdaq.backends.slurm.endings import JobEnd, explain, read_log
 from lightning_qdaq.backends.slurm.payload import RESTARTED
 from lightning_qdaq.backends.slurm.polling import file_pause
 from lightning_qdaq.store.events import Outcome, Progress, Running
-from lightning_qdaq.store.jobs import JobFolder, StopOrder, Ticket
+from lightning_qdaq.store.exchange.jobs import JobFolder, StopOrder, Ticket
 from lightning_qdaq.system.locks import LockFile
 
 _RECEIPT = "sbatch.txt"

@@ -22,7 +22,7 @@ from lightning_qdaq.errors import QdaqError
 from lightning_qdaq.process.pool import SupervisorPool, start_method
 from lightning_qdaq.runtime.messages import Assignment, Recorded, Stop, Verdict
 from lightning_qdaq.store.events import Doubt, Notice, Outcome, Progress, Report, Running
-from lightning_qdaq.store.jobs import JobFolder, StopOrder, Ticket
+from lightning_qdaq.store.exchange.jobs import JobFolder, StopOrder, Ticket
 from lightning_qdaq.store.ownership import has_launcher
 from lightning_qdaq.system.files import read_patiently
 from lightning_qdaq.system.signals import STOP_SIGNALS, signal_name

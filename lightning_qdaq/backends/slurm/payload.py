@@ -14,7 +14,7 @@ from pathlib import Path
 from lightning_qdaq.backends.build import describe_build
 from lightning_qdaq.private import cpython
 from lightning_qdaq.runtime.messages import Assignment, Setup
-from lightning_qdaq.store.jobs import JobFolder, Ticket
+from lightning_qdaq.store.exchange.jobs import JobFolder, Ticket
 from lightning_qdaq.system.files import replacing
 
 # In the job's folder.

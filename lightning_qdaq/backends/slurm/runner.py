@@ -23,8 +23,8 @@ from lightning_qdaq.outcomes import Reason
 from lightning_qdaq.runtime.messages import Assignment, Setup
 from lightning_qdaq.store import paths, program_files
 from lightning_qdaq.store.events import Cause, Notice, Outcome, Report, Running
+from lightning_qdaq.store.exchange.jobs import JobFolder, VerdictOrder
 from lightning_qdaq.store.folder import read_state
-from lightning_qdaq.store.jobs import JobFolder, VerdictOrder
 from lightning_qdaq.store.journal import unwritable
 from lightning_qdaq.text import counted, printable
 

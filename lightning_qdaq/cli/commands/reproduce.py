@@ -21,7 +21,7 @@ from lightning_qdaq.store.folder import read_state
 from lightning_qdaq.store.record import Record
 from lightning_qdaq.store.selection import select
 from lightning_qdaq.store.state import SweepState
-from lightning_qdaq.sweep.versions.reproduction import Function, Reproduction
+from lightning_qdaq.sweep.reproduction import Function, Reproduction
 from lightning_qdaq.system.origin import installed_packages
 from lightning_qdaq.text import printable
 

@@ -18,7 +18,7 @@ from lightning_qdaq.command.command import Command
 from lightning_qdaq.errors import ArgumentError
 from lightning_qdaq.options import Options
 from lightning_qdaq.store.folder import create_folder
-from lightning_qdaq.sweep.plan import Plan, make_plan
+from lightning_qdaq.sweep.planning.plan import Plan, make_plan
 from lightning_qdaq.sweep.versions.preview import has_sweep, preview
 from lightning_qdaq.text import counted, printable
 

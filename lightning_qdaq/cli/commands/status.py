@@ -25,8 +25,8 @@ from lightning_qdaq.console.screens import Screen, Terminal
 from lightning_qdaq.errors import ArgumentError
 from lightning_qdaq.objective import ScoreRule
 from lightning_qdaq.outcomes import Mode, TrialResult
+from lightning_qdaq.store.exchange.jobs import job_folders
 from lightning_qdaq.store.folder import read_state
-from lightning_qdaq.store.jobs import job_folders
 from lightning_qdaq.store.ownership import has_launcher, launcher_of
 from lightning_qdaq.system.files import size_of
 from lightning_qdaq.text import counted, printable, show_duration, show_slot, show_value

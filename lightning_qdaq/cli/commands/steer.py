@@ -9,12 +9,12 @@ from pathlib import Path
 
 from lightning_qdaq.cli.placement import parse_devices
 from lightning_qdaq.errors import ArgumentError, FolderError
-from lightning_qdaq.store import requests
 from lightning_qdaq.store.events import Steered
+from lightning_qdaq.store.exchange import requests
+from lightning_qdaq.store.exchange.jobs import job_folders
+from lightning_qdaq.store.exchange.requests import Answer, Request
 from lightning_qdaq.store.folder import SweepFolder, check_is_sweep
-from lightning_qdaq.store.jobs import job_folders
 from lightning_qdaq.store.ownership import Claim, has_launcher, launcher_of
-from lightning_qdaq.store.requests import Answer, Request
 from lightning_qdaq.text import counted, printable
 
 PATIENCE_SECONDS = 30.0
@@ -75,7 +75,7 @@ def _without_launcher(root: Path, request: Request) -> Answer | None:
     if not request.trials:
         return Answer(f"No sweep is running in {root}. To go on, start it again.", refused=True)
     from lightning_qdaq.backends.registry import end_jobs
-    from lightning_qdaq.sweep.steering import mark
+    from lightning_qdaq.sweep.scheduling.steering import mark
 
     with closing(SweepFolder(root)) as folder:
         changed, text = mark(folder, request, time.time())

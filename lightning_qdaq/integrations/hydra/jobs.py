@@ -14,7 +14,7 @@ from omegaconf import DictConfig, OmegaConf, open_dict, read_write
 from lightning_qdaq.devices.masks import MASK, ORDER
 from lightning_qdaq.errors import warn
 from lightning_qdaq.store.identity import encode_params, trial_id
-from lightning_qdaq.sweep.space import MAX_SEED, TrialSpec, make_trials
+from lightning_qdaq.sweep.planning.space import MAX_SEED, TrialSpec, make_trials
 
 # By these a trial stays on its GPUs, and its ranks find each other.
 _PINNED = frozenset(

@@ -23,9 +23,9 @@ from lightning_qdaq.backends.registry import end_jobs
 from lightning_qdaq.integrations.hydra import exchange
 from lightning_qdaq.integrations.hydra.jobs import Job
 from lightning_qdaq.store.events import Definition, Event, Restored, Shelved
+from lightning_qdaq.store.exchange.jobs import job_folders
 from lightning_qdaq.store.folder import Layout, SweepFolder
 from lightning_qdaq.store.hydra_jobs import JobNumber, read_job_numbers, write_job_numbers
-from lightning_qdaq.store.jobs import job_folders
 from lightning_qdaq.store.journal import unwritable
 from lightning_qdaq.store.record import Record
 from lightning_qdaq.system.files import replacing

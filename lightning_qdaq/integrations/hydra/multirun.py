@@ -40,7 +40,7 @@ from lightning_qdaq.process.pool import start_method
 from lightning_qdaq.snapshot.process_state import ProcessState
 from lightning_qdaq.store.folder import SweepFolder
 from lightning_qdaq.sweep.execution import execute
-from lightning_qdaq.sweep.space import AUTO_SEEDS
+from lightning_qdaq.sweep.planning.space import AUTO_SEEDS
 from lightning_qdaq.sweep.versions.freezing import serving
 from lightning_qdaq.text import counted, printable
 

@@ -9,8 +9,8 @@ from lightning_qdaq.backends.base import Backend
 from lightning_qdaq.errors import ArgumentError
 from lightning_qdaq.integrations.hydra.jobs import Job
 from lightning_qdaq.options import Options
-from lightning_qdaq.sweep.plan import Plan, make_plan
-from lightning_qdaq.sweep.space import varying
+from lightning_qdaq.sweep.planning.plan import Plan, make_plan
+from lightning_qdaq.sweep.planning.space import varying
 
 
 def options_of_rows(options: Options) -> list[str]:

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from lightning_qdaq.store.folder import SweepFolder
 from lightning_qdaq.store.state import SweepState
-from lightning_qdaq.sweep.plan import Plan
+from lightning_qdaq.sweep.planning.plan import Plan
 from lightning_qdaq.sweep.strategies.agenda import Agenda
 from lightning_qdaq.sweep.strategies.base import Strategy
 from lightning_qdaq.sweep.strategies.confirming import Confirming, confirming_seeds

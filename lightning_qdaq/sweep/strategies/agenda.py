@@ -11,8 +11,8 @@ from lightning_qdaq.store.events import Definition
 from lightning_qdaq.store.folder import SweepFolder
 from lightning_qdaq.store.identity import encode_params
 from lightning_qdaq.store.record import Record
-from lightning_qdaq.sweep.plan import Plan
-from lightning_qdaq.sweep.space import TrialSpec
+from lightning_qdaq.sweep.planning.plan import Plan
+from lightning_qdaq.sweep.planning.space import TrialSpec
 from lightning_qdaq.sweep.strategies.base import Decision, Define, Run, Strategy
 
 

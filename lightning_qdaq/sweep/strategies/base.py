@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from dataclasses import astuple, dataclass
 
 from lightning_qdaq.store.events import Dropped, Proposal, RanAhead
-from lightning_qdaq.sweep.space import TrialSpec
+from lightning_qdaq.sweep.planning.space import TrialSpec
 from lightning_qdaq.text import counted
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 
 from lightning_qdaq.store.record import Record
-from lightning_qdaq.sweep.plan import Plan
+from lightning_qdaq.sweep.planning.plan import Plan
 
 _ROUNDING = 1e-9
 

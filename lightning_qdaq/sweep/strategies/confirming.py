@@ -8,9 +8,9 @@ from collections.abc import Sequence
 from lightning_qdaq.analysis.loading import results_of
 from lightning_qdaq.errors import FolderError
 from lightning_qdaq.store.state import SweepState
-from lightning_qdaq.sweep.candidates import Candidate
-from lightning_qdaq.sweep.plan import Plan
-from lightning_qdaq.sweep.space import TrialSpec
+from lightning_qdaq.sweep.planning.candidates import Candidate
+from lightning_qdaq.sweep.planning.plan import Plan
+from lightning_qdaq.sweep.planning.space import TrialSpec
 from lightning_qdaq.sweep.strategies.base import Decision, Run, Savings, Strategy
 from lightning_qdaq.sweep.strategies.contest import Contest
 from lightning_qdaq.sweep.strategies.field import was_begun

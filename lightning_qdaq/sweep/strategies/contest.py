@@ -18,9 +18,9 @@ from collections.abc import Iterable, Sequence
 
 from lightning_qdaq.store.events import Dropped, RanAhead
 from lightning_qdaq.store.state import SweepState
-from lightning_qdaq.sweep.candidates import Candidate
-from lightning_qdaq.sweep.plan import Plan
-from lightning_qdaq.sweep.space import TrialSpec
+from lightning_qdaq.sweep.planning.candidates import Candidate
+from lightning_qdaq.sweep.planning.plan import Plan
+from lightning_qdaq.sweep.planning.space import TrialSpec
 from lightning_qdaq.sweep.strategies.base import Decision, Define, Run, Savings, Strategy
 from lightning_qdaq.sweep.strategies.budget import Budget, is_capped
 from lightning_qdaq.sweep.strategies.field import Field, was_begun

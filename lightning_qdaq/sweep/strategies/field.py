@@ -6,13 +6,13 @@ import math
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
-from lightning_qdaq.analysis.inference import mean
 from lightning_qdaq.analysis.replicates import independent
+from lightning_qdaq.analysis.statistics.inference import mean
 from lightning_qdaq.outcomes import TrialResult
 from lightning_qdaq.store.record import Record
 from lightning_qdaq.store.state import SweepState
-from lightning_qdaq.sweep.candidates import Candidate
-from lightning_qdaq.sweep.space import TrialSpec
+from lightning_qdaq.sweep.planning.candidates import Candidate
+from lightning_qdaq.sweep.planning.space import TrialSpec
 from lightning_qdaq.sweep.strategies.race import Drop, Exit
 from lightning_qdaq.text import counted
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from lightning_qdaq.store.state import SweepState
-from lightning_qdaq.sweep.plan import Plan
+from lightning_qdaq.sweep.planning.plan import Plan
 from lightning_qdaq.sweep.strategies.base import Decision, Define, Run, Strategy
 
 

@@ -6,8 +6,8 @@ import itertools
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 
-from lightning_qdaq.sweep.candidates import group_key
-from lightning_qdaq.sweep.space import TrialSpec
+from lightning_qdaq.sweep.planning.candidates import group_key
+from lightning_qdaq.sweep.planning.space import TrialSpec
 from lightning_qdaq.sweep.strategies.base import Decision, Define, Run, Savings, Strategy
 
 

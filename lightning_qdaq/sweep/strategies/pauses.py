@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from lightning_qdaq.objective import Objective
 from lightning_qdaq.store.record import Record
 from lightning_qdaq.store.state import SweepState
-from lightning_qdaq.sweep.candidates import Candidate
+from lightning_qdaq.sweep.planning.candidates import Candidate
 from lightning_qdaq.sweep.strategies.budget import Budget
 from lightning_qdaq.sweep.strategies.pruning import CHECKS, Pruner
 from lightning_qdaq.text import counted

@@ -11,8 +11,8 @@ import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
-from lightning_qdaq.analysis.bound import Entry, Margin, Standard, Standings
-from lightning_qdaq.analysis.inference import Sample
+from lightning_qdaq.analysis.statistics.bound import Entry, Margin, Standard, Standings
+from lightning_qdaq.analysis.statistics.inference import Sample
 
 Cell = tuple[str, int]  # A row, and the place of a seed among the seeds.
 Scores = Mapping[Cell, float | None]

@@ -9,9 +9,9 @@ from lightning_qdaq.command.command import Command
 from lightning_qdaq.store.events import Proposal
 from lightning_qdaq.store.identity import decode, encode_params
 from lightning_qdaq.store.state import SweepState
-from lightning_qdaq.sweep.candidates import Candidate, make_candidate
-from lightning_qdaq.sweep.plan import Plan, check_proposed
-from lightning_qdaq.sweep.space import Search, TrialSpec
+from lightning_qdaq.sweep.planning.candidates import Candidate, make_candidate
+from lightning_qdaq.sweep.planning.plan import Plan, check_proposed
+from lightning_qdaq.sweep.planning.space import Search, TrialSpec
 
 
 class Proposals:

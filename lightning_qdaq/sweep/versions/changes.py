@@ -16,8 +16,8 @@ from lightning_qdaq.store.events import Event, Restored, Shelved
 from lightning_qdaq.store.history import monitored
 from lightning_qdaq.store.record import Record
 from lightning_qdaq.store.state import ShelvedRecord, SweepState
-from lightning_qdaq.sweep.plan import Plan
-from lightning_qdaq.sweep.space import TrialSpec
+from lightning_qdaq.sweep.planning.plan import Plan
+from lightning_qdaq.sweep.planning.space import TrialSpec
 from lightning_qdaq.sweep.versions.older_digests import older_digests
 from lightning_qdaq.text import counted, printable
 

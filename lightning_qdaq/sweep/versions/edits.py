@@ -20,8 +20,8 @@ from lightning_qdaq.errors import FolderError
 from lightning_qdaq.store.events import Edited, Fact, Placed, Used
 from lightning_qdaq.store.folder import SweepFolder
 from lightning_qdaq.store.record import Record
-from lightning_qdaq.sweep.plan import Plan
-from lightning_qdaq.sweep.space import TrialSpec
+from lightning_qdaq.sweep.planning.plan import Plan
+from lightning_qdaq.sweep.planning.space import TrialSpec
 from lightning_qdaq.sweep.versions.changes import given_units, listed
 from lightning_qdaq.sweep.versions.freezing import CallCode
 

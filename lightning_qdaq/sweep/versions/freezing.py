@@ -23,7 +23,7 @@ from lightning_qdaq.store.events import Event, Frozen
 from lightning_qdaq.store.folder import SweepFolder
 from lightning_qdaq.store.journal import unwritable
 from lightning_qdaq.store.state import SweepState
-from lightning_qdaq.sweep.plan import Plan
+from lightning_qdaq.sweep.planning.plan import Plan
 from lightning_qdaq.sweep.versions import recipes
 from lightning_qdaq.sweep.versions.changes import Review, review_folder
 from lightning_qdaq.system import origin

@@ -9,8 +9,8 @@ from lightning_qdaq.store import paths
 from lightning_qdaq.store.folder import read_state
 from lightning_qdaq.store.record import Record
 from lightning_qdaq.store.state import SweepState
-from lightning_qdaq.sweep.plan import Plan
-from lightning_qdaq.sweep.space import TrialSpec
+from lightning_qdaq.sweep.planning.plan import Plan
+from lightning_qdaq.sweep.planning.space import TrialSpec
 from lightning_qdaq.sweep.versions.freezing import CallCode
 
 

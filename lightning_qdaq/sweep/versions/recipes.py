@@ -27,7 +27,7 @@ from lightning_qdaq.redaction import (
 )
 from lightning_qdaq.snapshot.task import Snapshot, Task
 from lightning_qdaq.store.events import Runnable
-from lightning_qdaq.sweep.plan import Plan
+from lightning_qdaq.sweep.planning.plan import Plan
 
 MAX_SNAPSHOT_BYTES = 16 * 2**20
 _LEAST_MASKED = 6  # A shorter value would be found in a snapshot by chance.

@@ -11,7 +11,7 @@ from lightning_qdaq import ArgumentError
 from lightning_qdaq.backends.slurm import commands, fleet, job, polling
 from lightning_qdaq.backends.slurm.commands import Reply
 from lightning_qdaq.store.events import Outcome, Running
-from lightning_qdaq.store.jobs import JobFolder, Ticket
+from lightning_qdaq.store.exchange.jobs import JobFolder, Ticket
 
 
 class Controller:

@@ -5,9 +5,9 @@ import signal
 from collections import Counter
 
 from lightning_qdaq.store.events import Outcome, Report
-from lightning_qdaq.store.requests import Request, post
+from lightning_qdaq.store.exchange.requests import Request, post
+from lightning_qdaq.sweep.scheduling.time_limit import TimeLimit
 from lightning_qdaq.sweep.strategies import make_agenda
-from lightning_qdaq.sweep.time_limit import TimeLimit
 from tests.sweep.fakes import FAILED, FakeRunner, simulate
 
 

@@ -8,7 +8,7 @@ import pytest
 from lightning_qdaq import ArgumentError, load_results
 from lightning_qdaq.cli.main import main
 from lightning_qdaq.options import Options
-from lightning_qdaq.sweep.plan import fair_shares, make_plan
+from lightning_qdaq.sweep.planning.plan import fair_shares, make_plan
 from tests.sweep.strategies.tables import Sweep
 
 GRID = {"method": ["sgd", "adam"], "data": ["easy", "hard"], "x": [0, 1, 2, 3]}

@@ -27,7 +27,7 @@ def test_a_trainer_is_pruned_and_a_later_call_takes_it_to_its_end():
 _AFTER_SCIPY = """
 import os, sys
 import lightning_qdaq.sweep.strategies
-from lightning_qdaq.analysis.inference import t_quantile
+from lightning_qdaq.analysis.statistics.inference import t_quantile
 
 assert "scipy" not in sys.modules
 t_quantile(2, 0.01)  # A race that resumes gets here before its template exists.

@@ -7,8 +7,8 @@ import pytest
 from hypothesis import given, strategies as st
 from scipy import stats
 
-from lightning_qdaq.analysis.bound import Entry, Standard, Standings
-from lightning_qdaq.analysis.inference import Sample
+from lightning_qdaq.analysis.statistics.bound import Entry, Standard, Standings
+from lightning_qdaq.analysis.statistics.inference import Sample
 from lightning_qdaq.sweep.strategies.pruning import checks_at, forecast, spread
 from lightning_qdaq.sweep.strategies.race import Exit, RaceRules, rounds
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable
 
 from lightning_qdaq.store.record import Record
-from lightning_qdaq.sweep.space import TrialSpec
+from lightning_qdaq.sweep.planning.space import TrialSpec
 
 
 class Packing:

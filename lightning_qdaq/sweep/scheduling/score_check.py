@@ -7,7 +7,7 @@ from lightning_qdaq.errors import ScoreError
 from lightning_qdaq.outcomes import DoubtKind
 from lightning_qdaq.store.record import Record
 from lightning_qdaq.store.state import SweepState
-from lightning_qdaq.sweep.plan import Plan
+from lightning_qdaq.sweep.planning.plan import Plan
 from lightning_qdaq.text import printable
 
 _KEEPS_TRAINING = "The corrected call with out={out!r} trains nothing again."

@@ -10,8 +10,8 @@ from pathlib import Path
 from lightning_qdaq.outcomes import Reason
 from lightning_qdaq.store.events import Cause, Outcome
 from lightning_qdaq.store.record import Record
-from lightning_qdaq.sweep.health import SlotKey
-from lightning_qdaq.sweep.space import TrialSpec
+from lightning_qdaq.sweep.planning.space import TrialSpec
+from lightning_qdaq.sweep.scheduling.health import SlotKey
 
 # An interruption uses no retry. After so many in a row with no new report, the trial is to blame.
 _MAX_INTERRUPTIONS = 5

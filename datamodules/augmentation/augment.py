@@ -15,7 +15,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from lightning_qdaq.datamodules import bytewise
+from lightning_qdaq.datamodules.augmentation import bytewise
 from lightning_qdaq.datamodules.catalog import SHAPE, SIDE, Spec
 from lightning_qdaq.datamodules.images import Integers, PixelStore
 from lightning_qdaq.datamodules.recipe import Recipe

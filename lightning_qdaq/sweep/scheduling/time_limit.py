@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from lightning_qdaq.errors import ArgumentError
-from lightning_qdaq.store import jobs
-from lightning_qdaq.sweep.scheduler import Scheduler
+from lightning_qdaq.store.exchange import jobs
+from lightning_qdaq.sweep.scheduling.scheduler import Scheduler
 from lightning_qdaq.text import show_duration
 
 

@@ -6,10 +6,10 @@ from collections.abc import Collection
 from dataclasses import dataclass
 
 from lightning_qdaq.backends.base import Lane, LaneRequest, Runner
-from lightning_qdaq.sweep.health import SlotKey
-from lightning_qdaq.sweep.packing import Packing
-from lightning_qdaq.sweep.retries import Retries
-from lightning_qdaq.sweep.space import TrialSpec
+from lightning_qdaq.sweep.planning.space import TrialSpec
+from lightning_qdaq.sweep.scheduling.health import SlotKey
+from lightning_qdaq.sweep.scheduling.packing import Packing
+from lightning_qdaq.sweep.scheduling.retries import Retries
 from lightning_qdaq.sweep.strategies.agenda import Agenda, Next
 
 

@@ -8,8 +8,14 @@ from typing import Any
 
 from lightning_qdaq.errors import ArgumentError
 from lightning_qdaq.store.rows import matching, rows_with
-from lightning_qdaq.sweep.candidates import Candidate, Params, make_candidate, only, without
-from lightning_qdaq.sweep.space import check_name, names_of, varying
+from lightning_qdaq.sweep.planning.candidates import (
+    Candidate,
+    Params,
+    make_candidate,
+    only,
+    without,
+)
+from lightning_qdaq.sweep.planning.space import check_name, names_of, varying
 from lightning_qdaq.text import printable, show_params
 
 

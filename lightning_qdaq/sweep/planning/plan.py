@@ -20,9 +20,9 @@ from lightning_qdaq.objective import Objective
 from lightning_qdaq.options import Options
 from lightning_qdaq.outcomes import Mode
 from lightning_qdaq.runtime.roles import Role
-from lightning_qdaq.sweep import baselines, space
-from lightning_qdaq.sweep.candidates import Candidate, group_key, make_candidates, only
-from lightning_qdaq.sweep.space import Search, TrialSpec
+from lightning_qdaq.sweep.planning import baselines, space
+from lightning_qdaq.sweep.planning.candidates import Candidate, group_key, make_candidates, only
+from lightning_qdaq.sweep.planning.space import Search, TrialSpec
 from lightning_qdaq.text import printable, show_params
 
 

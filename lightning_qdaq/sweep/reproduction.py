@@ -31,8 +31,8 @@ from lightning_qdaq.store.identity import Text, decode
 from lightning_qdaq.store.record import Record
 from lightning_qdaq.store.state import SweepState
 from lightning_qdaq.sweep.execution import execute
-from lightning_qdaq.sweep.plan import Plan
-from lightning_qdaq.sweep.space import TrialSpec
+from lightning_qdaq.sweep.planning.plan import Plan
+from lightning_qdaq.sweep.planning.space import TrialSpec
 from lightning_qdaq.sweep.versions import recipes, stored
 from lightning_qdaq.sweep.versions.freezing import hold_copy
 from lightning_qdaq.sweep.versions.recipes import Ask

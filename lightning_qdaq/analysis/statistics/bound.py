@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Literal
 
-from lightning_qdaq.analysis.inference import Noise, Sample, t_quantile
+from lightning_qdaq.analysis.statistics.inference import Noise, Sample, t_quantile
 from lightning_qdaq.objective import Objective
 from lightning_qdaq.outcomes import Mode
 

@@ -9,7 +9,7 @@ from typing import Any
 from lightning_qdaq.errors import ArgumentError
 from lightning_qdaq.store.identity import encode_params
 from lightning_qdaq.store.rows import part_key, row_key
-from lightning_qdaq.sweep.space import TrialSpec, make_trials
+from lightning_qdaq.sweep.planning.space import TrialSpec, make_trials
 from lightning_qdaq.text import printable, show_params
 
 Params = Mapping[str, Any]

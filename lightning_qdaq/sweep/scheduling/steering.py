@@ -7,14 +7,14 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 
 from lightning_qdaq.errors import ArgumentError, DeviceError
-from lightning_qdaq.store import jobs, requests
 from lightning_qdaq.store.events import Marked, Steered
+from lightning_qdaq.store.exchange import jobs, requests
+from lightning_qdaq.store.exchange.requests import Answer, Request
 from lightning_qdaq.store.folder import SweepFolder
 from lightning_qdaq.store.record import Record
-from lightning_qdaq.store.requests import Answer, Request
 from lightning_qdaq.store.selection import describes, select
-from lightning_qdaq.sweep.scheduler import Scheduler
-from lightning_qdaq.sweep.space import TrialSpec
+from lightning_qdaq.sweep.planning.space import TrialSpec
+from lightning_qdaq.sweep.scheduling.scheduler import Scheduler
 from lightning_qdaq.text import counted, show_slot
 
 _POLL_SECONDS = 0.2

@@ -9,8 +9,8 @@ from dataclasses import dataclass, field
 from lightning_qdaq.analysis.failures import cause_of
 from lightning_qdaq.outcomes import Reason
 from lightning_qdaq.store.record import Record
-from lightning_qdaq.sweep.health import Failure, Health, SlotKey
-from lightning_qdaq.sweep.space import TrialSpec
+from lightning_qdaq.sweep.planning.space import TrialSpec
+from lightning_qdaq.sweep.scheduling.health import Failure, Health, SlotKey
 
 # How long a retry waits for another of the sweep's GPUs, before it takes the one that it failed on.
 _PATIENCE_SECONDS = 30.0

@@ -13,7 +13,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from lightning_qdaq.datamodules.augment import Pipeline
+from lightning_qdaq.datamodules.augmentation.augment import Pipeline
 from lightning_qdaq.datamodules.catalog import SIDE, Spec
 
 _RESIZED, _CROPPED = 256, 224

@@ -16,15 +16,15 @@ from lightning_qdaq.snapshot.task import Task
 from lightning_qdaq.store.events import Cause, Doubt, Notice, Outcome, Progress, Report, Start, Used
 from lightning_qdaq.store.folder import SweepFolder
 from lightning_qdaq.store.record import Record
-from lightning_qdaq.sweep.attempts import ActiveAttempt, OutcomeJudge, is_disk_full
-from lightning_qdaq.sweep.health import SlotKey
-from lightning_qdaq.sweep.interrupts import Interrupts
-from lightning_qdaq.sweep.packing import Packing
-from lightning_qdaq.sweep.placement import Placer
-from lightning_qdaq.sweep.plan import Plan
-from lightning_qdaq.sweep.retries import Retries
-from lightning_qdaq.sweep.score_check import ScoreCheck
-from lightning_qdaq.sweep.space import TrialSpec
+from lightning_qdaq.sweep.planning.plan import Plan
+from lightning_qdaq.sweep.planning.space import TrialSpec
+from lightning_qdaq.sweep.scheduling.attempts import ActiveAttempt, OutcomeJudge, is_disk_full
+from lightning_qdaq.sweep.scheduling.health import SlotKey
+from lightning_qdaq.sweep.scheduling.interrupts import Interrupts
+from lightning_qdaq.sweep.scheduling.packing import Packing
+from lightning_qdaq.sweep.scheduling.placement import Placer
+from lightning_qdaq.sweep.scheduling.retries import Retries
+from lightning_qdaq.sweep.scheduling.score_check import ScoreCheck
 from lightning_qdaq.sweep.strategies.agenda import Agenda, Next
 from lightning_qdaq.sweep.versions.edits import CodeWatch
 from lightning_qdaq.text import counted, show_slot

@@ -1,0 +1,1 @@
+"""The arithmetic of rankings: tests, intervals, and the bound on a lead."""

@@ -1,0 +1,1 @@
+"""The files through which other processes talk to a launcher."""
