@@ -214,7 +214,8 @@ class Timer(Callback):
             return
         if not pl_module.automatic_optimization:
             run.tracker.follow_manual_optimization(trainer.optimizers)
-        if trainer.loggers and trainer.is_global_zero and trainer.log_every_n_steps:
+        logs_steps = trainer.log_every_n_steps > 0  # type: ignore[attr-defined]
+        if logs_steps and trainer.loggers and trainer.is_global_zero:
             run.recent = RecentFigures(trainer, run.tracker.glance(), run.batches, run.samples)
 
     def on_train_epoch_start(self, trainer: Trainer, pl_module: LightningModule) -> None:

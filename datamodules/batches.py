@@ -21,7 +21,7 @@ Batch = list[Tensor]  # Images and labels, in a list that a hook may change, as 
 
 
 @dataclass(frozen=True, eq=False)
-class Plan:
+class PassPlan:
     """All that a pass's batches follow from.
 
     Attributes:
@@ -44,7 +44,7 @@ class Plan:
         return parameters
 
 
-def on_host(dataset: ImageDataset, plan: Plan) -> Iterator[Batch]:
+def on_host(dataset: ImageDataset, plan: PassPlan) -> Iterator[Batch]:
     make = dataset.on_host(plan.order, plan.parameters(dataset, CPU))
     labels = dataset.labels(plan.order)
     for span in plan.spans:
@@ -52,7 +52,7 @@ def on_host(dataset: ImageDataset, plan: Plan) -> Iterator[Batch]:
 
 
 def on_device(
-    dataset: ImageDataset, plan: Plan, device: torch.device, pixels: Tensor
+    dataset: ImageDataset, plan: PassPlan, device: torch.device, pixels: Tensor
 ) -> Iterator[Batch]:
     """``pixels`` holds all of the dataset's images on ``device``."""
     pipeline = dataset.pipeline(device)
@@ -71,7 +71,7 @@ def upload(array: NDArray[Any], device: torch.device) -> Tensor:
 
 
 def image_by_image(
-    loader: DataLoader[Any], dataset: ImageDataset, plan: Plan, device: torch.device
+    loader: DataLoader[Any], dataset: ImageDataset, plan: PassPlan, device: torch.device
 ) -> Iterator[Any]:
     """Serve a transform or a ``collate_fn``, which need samples, with the loader's settings."""
     workers = loader.num_workers
@@ -101,7 +101,7 @@ def _unchanged(batch: object) -> object:
 class _CollatedBatches(Dataset[Any]):
     """One pass's batches, each seeded by its place, so that any worker makes the same one."""
 
-    def __init__(self, dataset: ImageDataset, plan: Plan, collate: Any) -> None:
+    def __init__(self, dataset: ImageDataset, plan: PassPlan, collate: Any) -> None:
         self._dataset, self._plan, self._collate = dataset, plan, collate
         self._parameters = plan.parameters(dataset, CPU) if dataset.transform is None else None
 

@@ -23,7 +23,7 @@ from lightning_qdaq.datamodules.passes import Passes
 from lightning_qdaq.datamodules.randomness import global_seed, seeding_trial
 from lightning_qdaq.datamodules.recipe import Recipe, checked_recipe
 from lightning_qdaq.datamodules.sampling import RankBatches, Seed, Shard, sampler_class
-from lightning_qdaq.datamodules.selection import Selection, split
+from lightning_qdaq.datamodules.selection import SampleSelection, split
 from lightning_qdaq.datamodules.source import Source
 from lightning_qdaq.errors import ArgumentError
 from lightning_qdaq.private.loaders import running_trainer
@@ -79,7 +79,7 @@ class CIFARDataModule(DataModule):
     # For a module that the first release pickled, as among a checkpoint's hyperparameters.
     dtype = torch.float32
     channels_last = False
-    _selection = Selection(None, None)
+    _selection = SampleSelection(None, None)
     _fit_trial: str | None = None
     _loaded_state: dict[str, Any] | None = None
 
@@ -125,7 +125,7 @@ class CIFARDataModule(DataModule):
         self.drop_last = arguments.flag("drop_last", drop_last)
         self.dtype = arguments.float_type(dtype)
         self.channels_last = arguments.flag("channels_last", channels_last)
-        self._selection = Selection.checked(self._source.spec, train_labels, train_indices)
+        self._selection = SampleSelection.checked(self._source.spec, train_labels, train_indices)
         self._passes = Passes()
         self._fit_seed: int | None = None
 

@@ -145,7 +145,7 @@ class BatchLoader(DataLoader[Any]):
     def _make(self, of: Pass, done: int, device: torch.device) -> Iterator[Any]:
         sampler, dataset = self.sampler, self.dataset
         spans = [slice(*span) for span in pairwise(self._batches.bounds()[done:])]
-        plan = batches.Plan(sampler.key(of), sampler.order(of), spans, sampler.turn(of))
+        plan = batches.PassPlan(sampler.key(of), sampler.order(of), spans, sampler.turn(of))
         if dataset.transform is not None or self.collate_fn is not default_collate:
             return batches.image_by_image(self, dataset, plan, device)
         if device == CPU:

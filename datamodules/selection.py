@@ -16,12 +16,12 @@ from lightning_qdaq.errors import ArgumentError, DataError
 
 
 @dataclass(frozen=True, eq=False)
-class Selection:
+class SampleSelection:
     labels: Integers | None
     indices: Integers | None
 
     @classmethod
-    def checked(cls, spec: Spec, train_labels: object, train_indices: object) -> Selection:
+    def checked(cls, spec: Spec, train_labels: object, train_indices: object) -> SampleSelection:
         """Make the checks that need no files."""
         labels = arguments.whole_numbers("train_labels", train_labels)
         if labels is not None and labels.max() >= len(spec.classes):

@@ -21,7 +21,7 @@ from lightning_qdaq.datamodules.catalog import (
 from lightning_qdaq.datamodules.files import archive, parquet
 from lightning_qdaq.datamodules.files.cache import open_cached
 from lightning_qdaq.datamodules.files.download import download
-from lightning_qdaq.datamodules.files.search import Search
+from lightning_qdaq.datamodules.files.search import DataSearch
 from lightning_qdaq.datamodules.images import Images
 from lightning_qdaq.datamodules.synthetic import synthetic_images
 from lightning_qdaq.errors import DataError
@@ -100,10 +100,10 @@ class Source:
             return images
         raise DataError(f"{absence} Pass the folder that holds {spec.name}, or download=True.")
 
-    def _search(self, spec: PublishedSpec) -> Search:
-        return Search(self.root, spec, verify=self.verify)
+    def _search(self, spec: PublishedSpec) -> DataSearch:
+        return DataSearch(self.root, spec, verify=self.verify)
 
-    def _open_local(self, search: Search) -> Images | None:
+    def _open_local(self, search: DataSearch) -> Images | None:
         spec = self.spec
         try:
             form = search.find()

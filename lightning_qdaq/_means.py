@@ -174,8 +174,9 @@ def leaves(tree: Tree) -> Iterator[Mean]:
     if isinstance(tree, Mean):
         yield tree
     else:
-        for item in tree.values() if isinstance(tree, dict) else tree:
-            yield from leaves(item)
+        branches = tree.values() if isinstance(tree, dict) else tree
+        for branch in branches:
+            yield from leaves(branch)
 
 
 def dump(tree: Tree) -> dict[str, Any]:

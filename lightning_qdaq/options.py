@@ -234,7 +234,8 @@ class Options:
         for option in fields(self):
             value, check = getattr(self, option.name), option.metadata["check"]
             if option.name in _WORDS and isinstance(value, str):
-                object.__setattr__(self, option.name, value := value.lower())
+                value = value.lower()
+                object.__setattr__(self, option.name, value)
             if check and not (value is None and option.default is None):
                 check(option.name, value)
         if self.has_auto_seeds:

@@ -12,16 +12,10 @@ import pytest
 
 from lightning_qdaq import load_results
 from lightning_qdaq.cli.main import main as qdaq
+from tests.pages import PAGES, ROOT, blocks
 from tests.processes import Call
 
 pytestmark = pytest.mark.slow
-
-ROOT = Path(__file__).parents[1]
-PAGES = [*sorted(ROOT.glob("*.md")), *sorted(ROOT.glob("docs/*.md"))]
-
-
-def blocks(page, language="python"):
-    return re.findall(rf"^```{language}\n(.*?)^```", page.read_text("utf-8"), re.M | re.S)
 
 
 def run_command(line):

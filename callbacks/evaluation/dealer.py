@@ -176,7 +176,7 @@ def _is_same_on_all_ranks(loader: DataLoader[Any]) -> bool:
     """Tell a loader of all samples from one that the user has divided, by its first batch."""
     with isolate_rng(include_cuda=False):
         torch.default_generator.manual_seed(0)
-        first = next(iter(loaders.index_sampler(loader)), [])
+        first: Any = next(iter(loaders.index_sampler(loader)), [])
         indices = [first] if loader.batch_sampler is None else first
         samples = [loader.dataset[index] for index in indices]
     contents = apply_to_collection(samples, (torch.Tensor, np.ndarray), lambda each: each.tolist())

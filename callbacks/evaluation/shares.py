@@ -96,13 +96,11 @@ def without_divider(loader: data.DataLoader[Any]) -> data.DataLoader[Any]:
     """Return a copy that yields all samples in order."""
     sampler = data.SequentialSampler(loaders.users_sampler(loader).dataset)
     batching: Any = loader.batch_sampler
-    whole: data.DataLoader[Any]
     if batching is None:
-        whole = loaders.with_index_sampler(loader, sampler)
-    else:
-        batches = data.BatchSampler(sampler, batching.batch_size, batching.drop_last)
-        whole = loaders.with_index_sampler(loader, batches)
-        vars(whole)["sampler"] = sampler
+        return loaders.with_index_sampler(loader, sampler)
+    batches = data.BatchSampler(sampler, batching.batch_size, batching.drop_last)
+    whole = loaders.with_index_sampler(loader, batches)
+    vars(whole)["sampler"] = sampler
     return whole
 
 

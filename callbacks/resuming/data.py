@@ -105,10 +105,11 @@ def _add_split(digest: DataDigest, owner: object) -> None:
 def _add_contents(digest: DataDigest, dataset: Sized) -> None:
     size = len(dataset)
     digest.sizes.append(size)
-    for each in dataset.tensors if isinstance(dataset, TensorDataset) else [dataset]:
-        digest.samples.extend(_some_values(each))
+    columns = dataset.tensors if isinstance(dataset, TensorDataset) else [dataset]
+    for column in columns:
+        digest.samples.extend(_some_values(column))
     for name, value in getattr(dataset, "__dict__", {}).items():
-        is_sequence = isinstance(value, list | tuple) or getattr(value, "ndim", 0)
+        is_sequence = isinstance(value, list | tuple) or getattr(value, "ndim", 0) != 0
         if is_sequence and name not in ("indices", "tensors") and _length(value) == size:
             digest.attributes.extend(_some_values(value))
 

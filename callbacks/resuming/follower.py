@@ -12,7 +12,7 @@ import torch
 from lightning_qdaq.callbacks.base import is_named, is_overridden, overriders
 from lightning_qdaq.callbacks.resuming import generators
 from lightning_qdaq.callbacks.resuming.data import DataChange
-from lightning_qdaq.callbacks.resuming.listener import Listener
+from lightning_qdaq.callbacks.resuming.listener import FitListener
 from lightning_qdaq.callbacks.resuming.recorder import Recorder
 from lightning_qdaq.callbacks.resuming.replay import Replay
 from lightning_qdaq.callbacks.resuming.state import Point, ResumeState
@@ -36,7 +36,7 @@ class Follower:
         compatibility.require(trainer, compatibility.Feature.RESUMING)
         self.trainer = trainer
         self.recorder = Recorder(trainer)
-        self.listener = Listener()
+        self.listener = FitListener()
         self.is_open = False
         self._hooks = Interposer()
         self._lenient_hooks = Interposer()

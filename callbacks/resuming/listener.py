@@ -14,7 +14,7 @@ from lightning_qdaq.errors import ArgumentError
 _NEW_RUN = "To train these weights on other data, use load_from_checkpoint in place of ckpt_path."
 
 
-class Listener:
+class FitListener:
     """Is told how a fit goes. This one, for a plain Trainer, warns or refuses."""
 
     def around_load(self, read: Callable[[Any], dict[str, Any]], path: Any) -> dict[str, Any]:

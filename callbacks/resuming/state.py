@@ -184,7 +184,8 @@ class TrialState:
             return None
         digests = {number: FitDigests(**each) for number, each in plain["fit_digests"].items()}
         best = plain["best"] and Best(**plain["best"])
-        return cls(**plain | {"fit_digests": digests, "best": best})
+        records: dict[str, Any] = {"fit_digests": digests, "best": best}
+        return cls(**plain | records)
 
 
 def is_plain(value: object) -> bool:
@@ -210,7 +211,7 @@ def _to_plain(value: Any) -> Any:
 
 
 def _rank_from_plain(plain: dict[str, Any]) -> RankState:
-    records = {
+    records: dict[str, Any] = {
         "point": Point(plain["point"]),
         "data": plain["data"] and DataDigest(**plain["data"]),
         "epoch": plain["epoch"] and EpochState(**plain["epoch"]),

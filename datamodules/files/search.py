@@ -22,7 +22,7 @@ from lightning_qdaq.errors import DataError
 _HUGGING_FACE_FOLDER = "plain_text"
 
 
-class Search:
+class DataSearch:
     """Looks for official names first, then for other copies, and last one folder further down.
 
     Among official names the first counts, since an archive often lies beside what it unpacked to.

@@ -14,7 +14,7 @@ from typing import Any
 from lightning_qdaq import checks
 from lightning_qdaq.analysis.design import Design
 from lightning_qdaq.analysis.evaluations import with_evaluations
-from lightning_qdaq.analysis.merging import Part, merge
+from lightning_qdaq.analysis.merging import FolderPart, merge
 from lightning_qdaq.analysis.readings import check_metric
 from lightning_qdaq.analysis.results import SweepResults
 from lightning_qdaq.analysis.statistics.bound import Standard
@@ -151,7 +151,7 @@ def _part(
     *,
     by: Sequence[str] | None,
     with_paths: bool = True,
-) -> Part:
+) -> FolderPart:
     """Return the trials ``wanted`` with their design, at a cost that no other trial adds to."""
     call = state.calls[-1]
     by = call.by if by is None else by
@@ -191,7 +191,7 @@ def _part(
         warnings=(*state.damage, *warnings),
         confirming=tuple(confirming),
     )
-    return Part(state, trials, design)
+    return FolderPart(state, trials, design)
 
 
 def _standard(state: SweepState, objective: Objective) -> Standard:

@@ -15,7 +15,7 @@ _PROGRESS = {"completed": 0, "pruned": 1, "running": 2, "pending": 4}
 
 
 @dataclass(frozen=True)
-class Part:
+class FolderPart:
     """One folder."""
 
     state: SweepState
@@ -23,7 +23,7 @@ class Part:
     design: Design
 
 
-def merge(parts: Sequence[Part]) -> tuple[list[TrialResult], Design]:
+def merge(parts: Sequence[FolderPart]) -> tuple[list[TrialResult], Design]:
     """Return the trials and the design of all folders together."""
     versions = _Versions(parts)
     chosen = _one_copy_of_each(parts, versions)
@@ -61,7 +61,7 @@ def merge(parts: Sequence[Part]) -> tuple[list[TrialResult], Design]:
 
 
 def _one_copy_of_each(
-    parts: Sequence[Part], versions: _Versions
+    parts: Sequence[FolderPart], versions: _Versions
 ) -> dict[tuple[str | None, str], TrialResult]:
     """Return the copy that counts of each trial, by the name of its code and by its id."""
     chosen: dict[tuple[str | None, str], TrialResult] = {}
@@ -87,7 +87,7 @@ def _preference(trial: TrialResult) -> tuple[int, bool]:
     return _PROGRESS.get(trial.status, 3), trial.stale
 
 
-def _still_dropped(part: Part, code: str | None, seeds: Counter[Config]) -> dict[Config, str]:
+def _still_dropped(part: FolderPart, code: str | None, seeds: Counter[Config]) -> dict[Config, str]:
     """Return the folder's drops, but for those whose missing seeds other folders have."""
     own = Counter(trial.config_id for trial in part.trials)
     full = max(own.values(), default=0)
@@ -101,8 +101,8 @@ def _still_dropped(part: Part, code: str | None, seeds: Counter[Config]) -> dict
 class _Versions:
     """Folders grouped by their code. The first of a group stands for it."""
 
-    def __init__(self, parts: Sequence[Part]) -> None:
-        self._groups: list[list[Part]] = []
+    def __init__(self, parts: Sequence[FolderPart]) -> None:
+        self._groups: list[list[FolderPart]] = []
         for part in parts:
             group = next((g for g in self._groups if not any(_changes(p, part) for p in g)), None)
             if group is None:
@@ -118,10 +118,10 @@ class _Versions:
             for part in group
         }
 
-    def of_part(self, part: Part) -> str | None:
+    def of_part(self, part: FolderPart) -> str | None:
         return self._name_of[part.state.root]
 
-    def that_made(self, part: Part, trial: TrialResult) -> Part | None:
+    def that_made(self, part: FolderPart, trial: TrialResult) -> FolderPart | None:
         """Return a folder that still has the code of a trial that is stale in its own."""
         record, history = part.state.records[trial.id], part.state.code
         firsts = (group[0] for group in self._groups)
@@ -137,6 +137,6 @@ class _Versions:
         ]
 
 
-def _changes(a: Part, b: Part) -> list[str]:
+def _changes(a: FolderPart, b: FolderPart) -> list[str]:
     files = a.state.code.differences(a.state.code.current, b.state.code.current)
     return [file for file in files if file not in b.state.code.written]

@@ -12,7 +12,7 @@ from typing import Protocol
 from lightning_qdaq.devices.slots import Slot
 from lightning_qdaq.errors import ArgumentError
 from lightning_qdaq.options import Options
-from lightning_qdaq.runtime.messages import Assignment, Setup, Verdict
+from lightning_qdaq.runtime.messages import Assignment, PruneVerdict, Setup
 from lightning_qdaq.runtime.roles import Role
 from lightning_qdaq.store.events import Outcome, Progress, Report
 from lightning_qdaq.text import show_slot
@@ -61,10 +61,10 @@ class Listener(Protocol):
         """For a runner whose ``start`` blocks: call it a few times a second meanwhile."""
 
 
-def deliver(listener: Listener, lane: int, message: Progress) -> Verdict | None:
+def deliver(listener: Listener, lane: int, message: Progress) -> PruneVerdict | None:
     """Tell ``listener`` of progress, and return the answer if the trial is waiting for one."""
     prune = listener.on_progress(lane, message)
-    return Verdict(prune) if isinstance(message, Report) and message.awaits_verdict else None
+    return PruneVerdict(prune) if isinstance(message, Report) and message.awaits_verdict else None
 
 
 class Runner(ABC):

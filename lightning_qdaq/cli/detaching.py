@@ -29,12 +29,13 @@ def detach(root: Path, shown: str) -> int | None:
     _begin_log(path)
     with open(path, "ab") as log, open(os.devnull) as nothing:
         start = log.tell()
-        if (pid := os.fork()) == 0:
+        pid = os.fork()
+        if pid == 0:
             os.setsid()
             for source, stream in ((nothing, 0), (log, 1), (log, 2)):
                 os.dup2(source.fileno(), stream)
             return None
-    while not ((claim := launcher_of(root)) and claim.pid == pid and claim.activity != "starting"):
+    while not _has_started(root, pid):
         ended, status = os.waitpid(pid, os.WNOHANG)
         if ended:
             code = os.waitstatus_to_exitcode(status)
@@ -59,3 +60,8 @@ def _begin_log(path: Path) -> None:
         with open(path, "rb") as log:
             if log.read(len(_HEADING)) != _HEADING and not has_had_launcher(path.parent):
                 raise foreign_file(path) from None
+
+
+def _has_started(root: Path, pid: int) -> bool:
+    claim = launcher_of(root)
+    return claim is not None and claim.pid == pid and claim.activity != "starting"

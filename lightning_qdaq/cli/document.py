@@ -58,6 +58,10 @@ class Node:
     line: int  # From 1. In a dict, that of its key.
     bare: str | None = None  # A scalar as it was written, unless it was quoted.
 
+    def as_list(self) -> list[Node]:
+        """Return the items of a list, or else this node alone."""
+        return self.value if isinstance(self.value, list) else [self]
+
     def plain(self) -> Any:
         if isinstance(self.value, list):
             return [item.plain() for item in self.value]
@@ -173,7 +177,8 @@ class _Composer(Composer):
             if self.size > MAX_BYTES:
                 raise LineError(line, f"aliases expand the file to more than {MAX_BYTES:,} bytes.")
         elif aliased is not None:
-            for item in chain(*aliased.value) if aliased.id == "mapping" else aliased.value:
+            items = chain(*aliased.value) if aliased.id == "mapping" else aliased.value
+            for item in items:
                 self._count(line, level + 1, item)
 
 
@@ -210,7 +215,7 @@ class _Constructor(SafeConstructor):
             if item.bare == "" and ":" in (key.bare or ""):  # {lr:0.1} is one key with no value.
                 raise LineError(key.line, f"put a space after the colon in {key.bare}.")
             if key.bare == "<<":
-                for source in item.value if isinstance(item.value, list) else [item]:
+                for source in item.as_list():
                     if not isinstance(source.value, dict):
                         raise LineError(key.line, "<< takes a mapping, or a list of mappings.")
                     merged = source.value | merged

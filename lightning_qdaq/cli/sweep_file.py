@@ -96,7 +96,7 @@ def _unknown(key: str) -> str:
 def _parameters(node: Node | None) -> Iterator[Node]:
     """The values of a grid, or of each in a list of grids or configurations."""
     if node is not None:
-        for mapping in node.value if isinstance(node.value, list) else [node]:
+        for mapping in node.as_list():
             if isinstance(mapping.value, dict):
                 yield from mapping.value.values()
 
@@ -106,7 +106,7 @@ def _refuse_bare_list(node: Node) -> None:
     if match := _BARE_LIST.fullmatch(node.bare or ""):
         problem = f'write [{match[1]}] for several values, or "{node.bare}" for one string.'
         raise LineError(node.line, problem)
-    for item in node.value if isinstance(node.value, list) else [node]:
+    for item in node.as_list():
         if _BARE_NUMBERS.fullmatch(item.bare or ""):
             listed = re.sub("[ ;]+", ", ", item.value)
             problem = f'write [{listed}] for several values, or "{item.bare}" for one string.'

@@ -75,7 +75,7 @@ def _plain(node: object, with_docstrings: bool) -> object:
     if not isinstance(node, ast.AST):
         return node
     fields = []
-    for name in _fields_of(type(node)):
+    for name in _in_order(node._fields):
         value = getattr(node, name, None)
         if value is not None and value != []:
             fields.append((name, _plain(value, with_docstrings)))
@@ -83,8 +83,8 @@ def _plain(node: object, with_docstrings: bool) -> object:
 
 
 @cache
-def _fields_of(kind: type[ast.AST]) -> list[str]:
-    return sorted(set(kind._fields) - {"kind"})
+def _in_order(fields: tuple[str, ...]) -> list[str]:
+    return sorted(set(fields) - {"kind"})
 
 
 def _is_docstring(node: object) -> bool:

@@ -82,7 +82,8 @@ def _is_numpy(value: object, dimensions: int) -> bool:
 
 def _leaves(value: Any, depth: int = 8) -> Iterator[object]:
     if depth and _is_container(value):
-        for item in value.values() if isinstance(value, dict) else value:
+        items = value.values() if isinstance(value, dict) else value
+        for item in items:
             yield from _leaves(item, depth - 1)
     else:
         yield value.item() if _is_numpy(value, dimensions=0) else value

@@ -308,7 +308,7 @@ class Command:
 
     def _as_options(self, params: Mapping[str, object]) -> list[str]:
         """Return ``--name=value`` for each parameter that no flag or list of the template gives."""
-        given = set()
+        given: set[str] = set()
         for word in self.template:
             given.update(list_fields(word), command_line.flag_fields(word, params))
         return [

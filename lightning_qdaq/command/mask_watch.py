@@ -63,7 +63,9 @@ def _script_that_sets_mask(arguments: object) -> str | None:
 
     That is the only sign where the driver hides process ids, as it does from most containers.
     """
-    for word in map(str, arguments if isinstance(arguments, list) else ()):
+    if not isinstance(arguments, list):
+        return None
+    for word in map(str, arguments):
         with suppress(OSError):
             is_script = word.endswith(".py") and Path(word).is_file()
             if is_script and _ASSIGNMENT.search(Path(word).read_bytes()):

@@ -296,7 +296,8 @@ def _watch_standard_error() -> None:
     ]
     for module, name, copy in hooks:
         # After logging.captureWarnings(True), warnings reach the files by themselves.
-        if getattr(hook := getattr(module, name), "__module__", None) not in (__name__, "logging"):
+        hook = getattr(module, name)
+        if getattr(hook, "__module__", None) not in (__name__, "logging"):
             setattr(module, name, _Tap(hook, copy))
 
 

@@ -118,7 +118,8 @@ def _tensors_in(batch: object) -> Iterator[Tensor]:
         for item in batch:
             yield from _tensors_in(item)
     else:
-        for item in (batch if isinstance(batch, Mapping) else _fields(batch)).values():
+        fields = batch if isinstance(batch, Mapping) else _fields(batch)
+        for item in fields.values():
             yield from _tensors_in(item)
 
 

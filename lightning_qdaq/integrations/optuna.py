@@ -240,7 +240,7 @@ def _study_like(model: optuna.Study, group: str) -> optuna.Study:
 
 def _is_shown(step: int) -> bool:
     """Return whether the study gets the value of this step."""
-    stride = 2 ** (step // _DENSE_STEPS).bit_length()
+    stride = 1 << (step // _DENSE_STEPS).bit_length()
     return step % stride == 0
 
 

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from lightning.pytorch import Trainer
+    from torch.utils.data import DataLoader
 
 
 def running_trainer() -> Trainer | None:
@@ -59,7 +60,7 @@ def index_sampler(loader: Any) -> Any:
     return getattr(sampler, "_batch_sampler", sampler)
 
 
-def with_index_sampler(loader: Any, sampler: Any) -> Any:
+def with_index_sampler(loader: DataLoader[Any], sampler: Any) -> DataLoader[Any]:
     """Return a copy of a ``DataLoader`` of any class that takes its indices from ``sampler``."""
     twin = copy.copy(loader)
     twin._iterator = None  # Persistent workers stay with the original.

@@ -14,7 +14,8 @@ def untyped(storage: Any) -> Any:
 def typed(storage: Any, dtype: Any) -> Any:
     import torch
 
-    return torch.TypedStorage(wrap_storage=storage, dtype=dtype, _internal=True)
+    wrapper: Any = torch.TypedStorage
+    return wrapper(wrap_storage=storage, dtype=dtype, _internal=True)
 
 
 def gradient_hooks(tensor: Any) -> list[Any]:

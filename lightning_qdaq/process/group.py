@@ -12,7 +12,7 @@ from lightning_qdaq.private.process_group import honour_strategy_timeouts
 from lightning_qdaq.store.events import Outcome
 
 
-class Group:
+class RankGroup:
     """This process's membership. The mask shows the slot's GPUs alone, so a rank is its index."""
 
     def __init__(self, store: Path, rank: int, size: int, *, on_gpu: bool) -> None:

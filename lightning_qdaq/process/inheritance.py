@@ -22,7 +22,12 @@ from lightning_qdaq.snapshot.project import is_users
 from lightning_qdaq.snapshot.settings import install_signal_handlers, users_signal_handlers
 
 # Each is flushed before those that it may write into. Other kinds, such as gzip's, come second.
-_FLUSHING_ORDER = {io.TextIOWrapper: 0, io.BufferedWriter: 2, io.BufferedRandom: 2, io.FileIO: 3}
+_FLUSHING_ORDER: dict[type, int] = {
+    io.TextIOWrapper: 0,
+    io.BufferedWriter: 2,
+    io.BufferedRandom: 2,
+    io.FileIO: 3,
+}
 _fflush = ctypes.CDLL(None).fflush if os.name == "posix" else None
 
 

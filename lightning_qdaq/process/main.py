@@ -19,6 +19,7 @@ def main() -> None:
             with reporting_limits(channel):
                 supervisor.serve(channel, channel.receive(), None)
         else:
-            rank.serve(channel, *channel.receive(), None)
+            setup, assignment, place = channel.receive()
+            rank.serve(channel, setup, assignment, place, None)
     except EOFError:
         pass  # Whoever started this process has gone, and with them the need for it.

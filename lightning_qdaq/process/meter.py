@@ -45,7 +45,8 @@ class Meter:
 
     def news(self, *, is_last: bool = False) -> int | None:
         """The peak in bytes, if it has grown since it was last returned."""
-        if (peak := self._peak) <= self._told * (1 if is_last else _NEWSWORTHY_GROWTH):
+        peak = self._peak
+        if peak <= self._told * (1 if is_last else _NEWSWORTHY_GROWTH):
             return None
         self._told = peak
         return peak
@@ -53,7 +54,8 @@ class Meter:
     def _read(self) -> None:
         for name in self._gpus:
             with suppress(DeviceError):
-                if (now := read_memory(name)) and now.processes:
+                now = read_memory(name)
+                if now and now.processes:
                     held = sum(size for pid, size in now.processes.items() if self._owns(pid))
                     self._peak = max(self._peak, held)
 

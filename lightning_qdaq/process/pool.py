@@ -27,11 +27,11 @@ from lightning_qdaq.process.template import Unfit, fork_template
 from lightning_qdaq.runtime.messages import (
     Assignment,
     NewSupervisor,
+    PruneVerdict,
     Ready,
     Recorded,
     Setup,
     Stop,
-    Verdict,
 )
 from lightning_qdaq.snapshot.task import Task
 from lightning_qdaq.store.events import Notice, Outcome, Progress
@@ -47,7 +47,7 @@ _CUDA_STARTED = (
     f"package that Lightning imports if it is installed. {START_VARIABLE}=spawn hides this message."
 )
 
-Order = Stop | Verdict | Recorded
+Order = Stop | PruneVerdict | Recorded
 
 
 def start_method() -> str:

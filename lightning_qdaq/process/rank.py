@@ -17,7 +17,7 @@ from typing import Any, NoReturn
 
 from lightning_qdaq.private import cpython
 from lightning_qdaq.process.children import die_with_parent
-from lightning_qdaq.process.group import Group
+from lightning_qdaq.process.group import RankGroup
 from lightning_qdaq.process.inheritance import Inheritance, close_own_files, flush_own_files
 from lightning_qdaq.process.titles import set_title
 from lightning_qdaq.process.workers import SnapshotService, pickle_for_workers, provide_for_workers
@@ -73,7 +73,7 @@ class _Process:
         set_title("trial", f"{assignment.name} rank {place.rank}" if size > 1 else assignment.name)
         self._group = None
         if place.store and setup.needs_torch:
-            self._group = Group(place.store, place.rank, size, on_gpu=bool(assignment.gpus))
+            self._group = RankGroup(place.store, place.rank, size, on_gpu=bool(assignment.gpus))
 
     def run(self) -> None:
         end = attempt(self._session, self._load, is_command=not self._setup.needs_torch)

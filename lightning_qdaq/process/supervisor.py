@@ -33,12 +33,12 @@ from lightning_qdaq.runtime.environment import Place, reserve_port
 from lightning_qdaq.runtime.messages import (
     Assignment,
     Measured,
+    PruneVerdict,
     Ready,
     Recorded,
     Setup,
     Started,
     Stop,
-    Verdict,
 )
 from lightning_qdaq.store.events import Notice, Outcome, PeakMemory, Progress, Report, Running
 from lightning_qdaq.store.exchange import handover
@@ -267,7 +267,7 @@ class _Attempt:
 
     def _obey(self, orders: list[object]) -> None:
         for order in orders:
-            if isinstance(order, Verdict):
+            if isinstance(order, PruneVerdict):
                 self._verdicts.hear(order)
             elif isinstance(order, Stop):
                 self._stop(force=order.force)

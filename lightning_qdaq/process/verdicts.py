@@ -6,7 +6,7 @@ from contextlib import suppress
 
 import psutil
 
-from lightning_qdaq.runtime.messages import Verdict
+from lightning_qdaq.runtime.messages import PruneVerdict
 
 _USUAL_SECONDS = 0.1
 _LOCAL_PATIENCE_SECONDS = 5.0
@@ -35,17 +35,17 @@ class VerdictTimer:
         self._unanswered += 1
         self.awaited_since = now
 
-    def hear(self, verdict: Verdict) -> None:
+    def hear(self, verdict: PruneVerdict) -> None:
         self._unanswered -= 1
         if verdict.prune:
             self._prune = True
 
-    def answer(self, now: float) -> Verdict | None:
+    def answer(self, now: float) -> PruneVerdict | None:
         """Return what to tell the waiting trial, or ``None`` if it is not yet time to."""
         if self.awaited_since is None or self._is_worth_waiting(now - self.awaited_since):
             return None
         self.awaited_since = None
-        return Verdict(self._prune)
+        return PruneVerdict(self._prune)
 
     def _is_worth_waiting(self, waited: float) -> bool:
         if self._prune or self._unanswered <= 0:

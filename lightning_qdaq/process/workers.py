@@ -17,7 +17,7 @@ from functools import cache
 from lightning_qdaq.errors import QdaqError
 from lightning_qdaq.private import cpython
 from lightning_qdaq.process.children import fork
-from lightning_qdaq.snapshot.pickling import Call
+from lightning_qdaq.snapshot.pickling import DeferredCall
 from lightning_qdaq.snapshot.task import Snapshot, Task
 from lightning_qdaq.system.channel import Channel
 
@@ -66,7 +66,7 @@ def provide_for_workers(fetch: Callable[[], bytes]) -> None:
     """From now on, start each spawned worker from the pickled snapshot that ``fetch`` returns."""
     fetch = cache(fetch)
     preloaded = [name for name in _PRELOADED if name in sys.modules]
-    cpython.replace_main_of_workers(lambda: Call(_start_worker, fetch()), preloaded)
+    cpython.replace_main_of_workers(lambda: DeferredCall(_start_worker, fetch()), preloaded)
 
 
 def _start_worker(data: bytes) -> None:

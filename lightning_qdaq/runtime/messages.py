@@ -94,7 +94,7 @@ class Stop:
 
 
 @dataclass(frozen=True)
-class Verdict:
+class PruneVerdict:
     prune: bool
 
 

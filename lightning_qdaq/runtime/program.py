@@ -15,7 +15,7 @@ from typing import Any
 
 from lightning_qdaq.code.watching import watch_from_now
 from lightning_qdaq.runtime.mask import guard_program
-from lightning_qdaq.runtime.messages import Ready, Verdict
+from lightning_qdaq.runtime.messages import PruneVerdict, Ready
 from lightning_qdaq.runtime.session import ChannelLink, Context, Session
 from lightning_qdaq.store.events import Progress, Report
 from lightning_qdaq.system.channel import Channel, readable
@@ -198,5 +198,5 @@ class Relay:
             message = replace(message, index=self._session.count)
         is_pruned = self._forward(message)
         if isinstance(message, Report) and message.awaits_verdict:
-            channel.send(Verdict(is_pruned))
+            channel.send(PruneVerdict(is_pruned))
             self.has_told_to_prune = is_pruned

@@ -34,7 +34,7 @@ from lightning_qdaq.snapshot.addresses import (
     own_attributes,
 )
 from lightning_qdaq.snapshot.arrays import SharedMemory
-from lightning_qdaq.snapshot.pickling import Call, CodePickler, used_globals
+from lightning_qdaq.snapshot.pickling import CodePickler, DeferredCall, used_globals
 from lightning_qdaq.snapshot.project import Namespace, Project, is_users
 
 # A parcel's number, and an object's number within it. With WHOLE, the parcel's own value.
@@ -97,9 +97,9 @@ class Packer:
         self._kept: list[object] = []  # So that no id in ``packed`` is given out again.
         self._homes = {id(v.value): v.address for v in reversed(modules.variables)}
         for name in ("argv", "path", "modules"):
-            self._substitute(getattr(sys, name), Call(Address("sys").attribute(name).get))
+            self._substitute(getattr(sys, name), DeferredCall(Address("sys").attribute(name).get))
         for name, namespace in project.scripts.items():
-            self._substitute(namespace, Call(vars, Call(import_module, name)))
+            self._substitute(namespace, DeferredCall(vars, DeferredCall(import_module, name)))
 
     def add(self, variable: Variable, limit: float = math.inf) -> int:
         """Pack a variable's value, and return the parcel's number. Raises ``TooLarge``."""
@@ -135,13 +135,13 @@ class Packer:
         loss = Loss(variable.value, address, reason, address.module in self.project.modules)
         self.losses.append(loss)
         message = f"{variable.address} was not sent to the trial's process: {reason}."
-        stand_in = Call(stand_ins.Absent, message)
+        stand_in = DeferredCall(stand_ins.Absent, message)
         if loss.is_imported:
             kind = type(variable.value).__qualname__
-            stand_in = Call(stand_ins.imported_or_absent, address, kind, message)
+            stand_in = DeferredCall(stand_ins.imported_or_absent, address, kind, message)
         return self._substitute(variable.value, stand_in)
 
-    def _substitute(self, value: object, stand_in: Call) -> int:
+    def _substitute(self, value: object, stand_in: DeferredCall) -> int:
         number = self.add_whole(stand_in)
         self.packed[id(value)] = number, WHOLE
         self._kept.append(value)
@@ -175,13 +175,13 @@ class Packer:
             return
         in_library = self.libraries.address_of(value)
         if in_library:
-            self._substitute(value, Call(Address.get, in_library))
+            self._substitute(value, DeferredCall(Address.get, in_library))
         elif not self._define_again(variable, around):
             self.leave_behind(variable, reason)
 
     def _define_again(self, variable: Variable, around: set[int]) -> bool:
         name = str(variable.address).rpartition(".")[2]
-        definition = stand_ins.Definition.find(variable.value, name, self.project)
+        definition = stand_ins.FunctionSource.find(variable.value, name, self.project)
         if definition is None:
             return False
         script = self.project.scripts[definition.script]

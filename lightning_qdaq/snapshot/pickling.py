@@ -30,7 +30,7 @@ _FUNCTION_ATTRIBUTES = (
 )
 
 
-class Call:
+class DeferredCall:
     """Unpickles as the result of ``function(*arguments)``."""
 
     def __init__(self, function: Callable[..., object], *arguments: object) -> None:

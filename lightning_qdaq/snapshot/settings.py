@@ -63,10 +63,13 @@ def install_signal_handlers(handlers: dict[int, Any]) -> None:
 
 
 def _capture_warnings() -> Restore:
-    filters = [
-        (action, message, (category.__module__, category.__qualname__), module, line)
-        for action, message, category, module, line in warnings.filters
-    ]
+    filters = []
+    for action, message, categories, module, line in warnings.filters:
+        if not isinstance(categories, tuple):
+            categories = (categories,)
+        for category in categories:
+            name = (category.__module__, category.__qualname__)
+            filters.append((action, message, name, module, line))
     return partial(_restore_warnings, filters)
 
 
@@ -140,7 +143,7 @@ def _capture_numpy() -> Restore:
     printing = {
         name: value for name, value in numpy.get_printoptions().items() if value is not None
     }
-    return partial(_restore_numpy, numpy.geterr(), printing)
+    return partial(_restore_numpy, dict(numpy.geterr()), printing)
 
 
 def _restore_numpy(errors: dict[str, Any], printing: dict[str, Any]) -> None:

@@ -19,7 +19,7 @@ from typing import IO, Any, NoReturn
 from lightning_qdaq.errors import QdaqError
 from lightning_qdaq.private import cpython
 from lightning_qdaq.snapshot.addresses import Address, layers, own_attributes
-from lightning_qdaq.snapshot.pickling import Call, used_globals
+from lightning_qdaq.snapshot.pickling import DeferredCall, used_globals
 from lightning_qdaq.snapshot.project import Namespace, Project
 
 _LOCKS = {type(threading.Lock()): threading.Lock, type(threading.RLock()): threading.RLock}
@@ -66,23 +66,23 @@ def imported_or_absent(address: Address, kind: str, message: str) -> object:
     return Absent(message)
 
 
-def equivalent(value: Any) -> Call | None:
+def equivalent(value: Any) -> DeferredCall | None:
     """Return how to make a new lock, pool or file that does what ``value`` does."""
     if type(value) in _LOCKS:
-        return Call(_make_lock, _LOCKS[type(value)] is threading.RLock)
+        return DeferredCall(_make_lock, _LOCKS[type(value)] is threading.RLock)
     if type(value) is ThreadPoolExecutor:
-        return Call(ThreadPoolExecutor, *cpython.thread_pool_arguments(value))
+        return DeferredCall(ThreadPoolExecutor, *cpython.thread_pool_arguments(value))
     if type(value) in (io.TextIOWrapper, io.BufferedReader, io.BufferedWriter, io.FileIO):
         return _reopened(value)
     return None
 
 
-def standard_stream(value: object) -> Call | None:
+def standard_stream(value: object) -> DeferredCall | None:
     """Return how to get the receiver's own stream, if ``value`` is one of this process's three."""
     for name in ("stdin", "stdout", "stderr"):
         is_current = value is getattr(sys, name) and isinstance(value, io.IOBase)
         if is_current or value is getattr(sys, f"__{name}__"):
-            return Call(Address("sys").attribute(f"__{name}__").get)
+            return DeferredCall(Address("sys").attribute(f"__{name}__").get)
     return None
 
 
@@ -90,7 +90,7 @@ def _make_lock(is_reentrant: bool) -> object:
     return threading.RLock() if is_reentrant else threading.Lock()
 
 
-def _reopened(file: IO[Any]) -> Call | None:
+def _reopened(file: IO[Any]) -> DeferredCall | None:
     """A file that is read goes on from its position, and one that is written at its end."""
     path = file.name
     if file.closed or isinstance(path, int) or not os.path.exists(path):
@@ -109,7 +109,7 @@ def _reopened(file: IO[Any]) -> Call | None:
         position = file.tell() if file.readable() else None
     except OSError:  # A pipe, or a text file in the middle of a for loop.
         return None
-    return Call(_open, os.path.abspath(path), options, position)
+    return DeferredCall(_open, os.path.abspath(path), options, position)
 
 
 def _open(path: str, options: dict[str, Any], position: int | None) -> IO[Any]:
@@ -135,7 +135,7 @@ def _make_handler(kind: type[logging.Handler]) -> logging.Handler:
 
 
 @dataclass(frozen=True)
-class Definition:
+class FunctionSource:
     """The ``def`` statement of a script's function, with its decorators.
 
     What ``torch.compile`` or ``torch.jit.script`` has made of a function cannot be pickled. The
@@ -147,7 +147,7 @@ class Definition:
     code: CodeType
 
     @classmethod
-    def find(cls, value: object, name: str, project: Project) -> Definition | None:
+    def find(cls, value: object, name: str, project: Project) -> FunctionSource | None:
         """Return the statement that has made ``value``, which is known as ``name``."""
         function = layers(value)[-1]
         for script, namespace in project.scripts.items():
@@ -168,10 +168,10 @@ class Definition:
                 return cls(script, found[0].name, code)
         return None
 
-    def call(self, project: Project) -> Call:
+    def call(self, project: Project) -> DeferredCall:
         used = used_globals(self.code, project.scripts[self.script])
         used.pop(self.name, None)
-        return Call(_define, self.script, self.name, self.code, used)
+        return DeferredCall(_define, self.script, self.name, self.code, used)
 
 
 def is_tied_to_its_process(value: object) -> bool:

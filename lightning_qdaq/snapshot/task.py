@@ -51,7 +51,7 @@ class Task:
         self, function: Any, values: Sequence[object] = (), *, needs_program: bool = True
     ) -> None:
         self.function = function
-        self.values = list(values)
+        self.values: list[Any] = list(values)
         self.needs_program = needs_program
         self._snapshot: Snapshot | None = None
         self._appended: list[IO[Any]] = []

@@ -22,7 +22,7 @@ _RENEW_SECONDS = 1.0
 _EVENTS_PER_WRITE = 1000
 
 
-class Layout:
+class TrialLayout:
     """Where trials have their folders. By default, each has the one that its definition names."""
 
     def place(self, events: list[Event]) -> list[Event]:
@@ -40,7 +40,7 @@ class SweepFolder:
         self.root = create_folder(path)
         self.guard = self.root / paths.TRIALS_LOCK
         self.state = SweepState(self.root)
-        self.layout = Layout()
+        self.layout = TrialLayout()
         self._renewed = time.monotonic()
         self._unsynced = False
         with ExitStack() as cleanup:

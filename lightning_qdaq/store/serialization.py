@@ -106,7 +106,8 @@ def _build(kind: type[Any], data: dict[str, Any]) -> Any:
         elif name == "time":
             check_time(value)
         elif name == "seconds":
-            for seconds in value.values() if isinstance(value, dict) else [value]:
+            durations = value.values() if isinstance(value, dict) else [value]
+            for seconds in durations:
                 check_time(abs(seconds))
         elif name == "params":
             _check_params(value)

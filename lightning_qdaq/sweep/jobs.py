@@ -74,7 +74,8 @@ def start(
     Returns:
         A result per job, in their order.
     """
-    if unknown := [name for name in options if name not in _OPTIONS.split(", ")]:
+    unknown = [name for name in options if name not in _OPTIONS.split(", ")]
+    if unknown:
         raise ArgumentError(f"start has no option {unknown[0]!r}. It takes {_OPTIONS}.")
     if not isinstance(jobs, Iterable):
         raise ArgumentError(f"jobs must be a list of jobs, not a {type(jobs).__name__}.")

@@ -14,7 +14,7 @@ from contextlib import ExitStack, closing, suppress
 from dataclasses import dataclass, field
 from importlib.util import module_from_spec, spec_from_file_location
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 from lightning_qdaq.backends.registry import find_backend
 from lightning_qdaq.code import digests, frozen, overlay, units, variables
@@ -208,10 +208,8 @@ class Reproduction:
 
     def _todays_function(self, target: str) -> Function:
         place, _, name = target.rpartition(":")
-        function: Function
         if not place.endswith(".py"):
-            function = pkgutil.resolve_name(target)
-            return function
+            return cast(Function, pkgutil.resolve_name(target))
         text = overlay.read_small(os.path.abspath(place)) or b""
         statements: list[ast.stmt] = []
         with suppress(SyntaxError, ValueError):
@@ -228,8 +226,7 @@ class Reproduction:
         spec.loader.exec_module(module)
         if not hasattr(module, name):
             raise ArgumentError(f"Today's {place} has no {name!r} outside its main guard.")
-        function = getattr(module, name)
-        return function
+        return cast(Function, getattr(module, name))
 
 
 _STORED_SCRIPT = (

@@ -12,7 +12,7 @@ from lightning_qdaq import DeviceQueue, MeanAccumulator, TrialResult
 from lightning_qdaq.cli.commands import doctor
 from lightning_qdaq.doctor import examination, machine
 from lightning_qdaq.doctor.findings import NAMES
-from lightning_qdaq.process.group import Group
+from lightning_qdaq.process.group import RankGroup
 from tests.fake_nvml import uuid
 from tests.processes import Call, in_process, strays
 
@@ -87,7 +87,7 @@ def test_a_gpu_that_is_not_the_locked_one_is_named_and_the_others_go_on(fake_gpu
             setattr(probes, name, stand_in)
         probes._uuids = lambda: [os.environ["CUDA_VISIBLE_DEVICES"].replace(uuid(0), uuid(2))]
         torch.version.cuda, torch.ones = "12", lambda size, device: torch.tensor([1] * size)
-        Group.join = Group.leave = lambda *_: None
+        RankGroup.join = RankGroup.leave = lambda *_: None
         torch.cuda.synchronize = lambda index: None
         return {finding.name: finding for finding in examination.examine(tmp_path, PATIENT)}
 

@@ -20,7 +20,7 @@ from lightning_qdaq.backends.slurm.requests import gpus_of
 from lightning_qdaq.devices.masks import MASK
 from lightning_qdaq.errors import QdaqError
 from lightning_qdaq.process.pool import SupervisorPool, start_method
-from lightning_qdaq.runtime.messages import Assignment, Recorded, Stop, Verdict
+from lightning_qdaq.runtime.messages import Assignment, PruneVerdict, Recorded, Stop
 from lightning_qdaq.store.events import Doubt, Notice, Outcome, Progress, Report, Running
 from lightning_qdaq.store.exchange.jobs import JobFolder, StopOrder, Ticket
 from lightning_qdaq.store.ownership import has_launcher
@@ -166,7 +166,7 @@ class _Deputy:
             self._answered = self._told  # A trial does not idle on its GPU for a dead launcher.
         while self._awaited and self._awaited[0] <= self._answered:
             self._awaited.pop(0)
-            pool.send(0, Verdict(self._is_pruned))
+            pool.send(0, PruneVerdict(self._is_pruned))
 
     def _hear_orders(self) -> None:
         now = time.monotonic()
@@ -209,7 +209,8 @@ def _signal_users_code(first_rank: int, number: int, *, is_program: bool) -> Non
         for rank in children:
             with suppress(psutil.Error, OSError):
                 if os.getpgid(rank.pid) == rank.pid:
-                    for process in rank.children() if is_program else [rank]:
+                    receivers = rank.children() if is_program else [rank]
+                    for process in receivers:
                         process.send_signal(number)
 
 

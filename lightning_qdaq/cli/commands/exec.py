@@ -92,7 +92,8 @@ def _wait(claimant: Claimant, count: int | None) -> Lease:
                     return lease
             obstacles = "; ".join(claimant.obstacles.values())
             # What follows a colon is a figure that keeps changing.
-            if said != (gist := [each.split(":")[0] for each in obstacles.split("; ")]):
+            gist = [each.split(":")[0] for each in obstacles.split("; ")]
+            if gist != said:
                 _say(f"Waiting for a device: {obstacles}.")
                 said = gist
             time.sleep(POLL_SECONDS)

@@ -46,7 +46,8 @@ def execute(
             return 0
         if detached:
             options["out"] = root = create_folder(plan.out)
-            if (status := detach(root, seen_from(shell, root)[1])) is not None:
+            status = detach(root, seen_from(shell, root)[1])
+            if status is not None:
                 return status
         fn = work.load() if isinstance(work, Target) else work
         return sweep_and_show(fn, options, shell)

@@ -199,7 +199,7 @@ class AttemptFiles:
 
     def stamps(self) -> dict[Path, list[int]]:
         """Return the stamp of each file that the pattern names, with the newest last."""
-        found = []
+        found: list[Path] = []
         for path in map(Path, expand(self._pattern)):
             found += path.rglob("*tfevents*") if path.is_dir() else [path]
         stamps = {}

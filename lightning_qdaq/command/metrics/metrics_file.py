@@ -170,7 +170,7 @@ class _JsonReader:
         numbers: Row = {}
         for name, cell in cells.items():
             number = parse_number(cell) if isinstance(cell, str) else cell
-            if type(number) in (int, float):
+            if isinstance(number, int | float) and not isinstance(number, bool):
                 numbers[name] = number
             elif _is_monitor(name, self._monitor) and str(cell).strip().lower() not in _NO_VALUE:
                 raise ValueError(f"{name!r} is {json.dumps(cell)[:40]}, which is not a number")

@@ -110,7 +110,8 @@ class Scraper:
             candidates |= self._candidates(_LINE_END.split(simple)[:-1:2])
         has_bar = "\r" in text or self._is_bar_visible
         rows = []
-        for number in range(len(lines)) if has_bar else sorted(candidates):
+        to_read = range(len(lines)) if has_bar else sorted(candidates)
+        for number in to_read:
             found = self._rows(lines[number]) if number in candidates else []
             if lines[number].isspace():  # The bar is wiped, such as to print a message above it.
                 self._is_bar_visible = False

@@ -30,7 +30,7 @@ def error_file(folder: Path, attempt: int, rank: int) -> Path:
     return folder / _FOLDER / f"error-{attempt}-{rank}.pickle"
 
 
-class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
+class _CpuPickler(cloudpickle.Pickler):  # type: ignore[misc]
     def reducer_override(self, obj: Any) -> Any:
         # Loading a tensor of a GPU would start CUDA in the launcher, on one that it does not hold.
         is_tensor = any(
@@ -43,7 +43,7 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
 
 def save(path: Path, value: object) -> None:
     with replacing(path, private=True) as draft, draft.open("wb") as file:
-        _Pickler(file).dump(value)
+        _CpuPickler(file).dump(value)
 
 
 def drawn_seed(folder: Path) -> int | None:

@@ -27,7 +27,7 @@ _VARIABLE = re.compile(r"\$\{\s*oc\.env\s*:\s*['\"]?(\w+)")
 
 
 @dataclass(frozen=True)
-class Job:
+class HydraJob:
     """One list of overrides that a sweeper has asked for.
 
     Attributes:
@@ -57,7 +57,7 @@ class Job:
         return replace(trial, settings=self.settings)
 
 
-def read_job(position: int, config: DictConfig, seed_key: str | None) -> Job:
+def read_job(position: int, config: DictConfig, seed_key: str | None) -> HydraJob:
     """Return the job that has this composed config."""
     _keep_pinning(config)
     params = _params(overrides_of(config))
@@ -80,7 +80,7 @@ def read_job(position: int, config: DictConfig, seed_key: str | None) -> Job:
     read = frozenset(_VARIABLE.findall(f"{text} {variables}")) - _PINNED
     for name in sorted(read):
         settings[f"the variable {name}"] = repr(os.environ.get(name))
-    return Job(
+    return HydraJob(
         position=position,
         config=config,
         params=params,

@@ -21,10 +21,10 @@ from omegaconf import DictConfig, open_dict, read_write
 
 from lightning_qdaq.backends.registry import end_jobs
 from lightning_qdaq.integrations.hydra import exchange
-from lightning_qdaq.integrations.hydra.jobs import Job
+from lightning_qdaq.integrations.hydra.jobs import HydraJob
 from lightning_qdaq.store.events import Definition, Event, Restored, Shelved
 from lightning_qdaq.store.exchange.jobs import job_folders
-from lightning_qdaq.store.folder import Layout, SweepFolder
+from lightning_qdaq.store.folder import SweepFolder, TrialLayout
 from lightning_qdaq.store.hydra_jobs import JobNumber, read_job_numbers, write_job_numbers
 from lightning_qdaq.store.journal import unwritable
 from lightning_qdaq.store.record import Record
@@ -33,7 +33,7 @@ from lightning_qdaq.system.files import replacing
 REPLACED = "replaced"
 
 
-class JobLayout(Layout):
+class JobLayout(TrialLayout):
     """The layout of Hydra's ``hydra.sweep.dir``.
 
     Attributes:
@@ -41,7 +41,7 @@ class JobLayout(Layout):
     """
 
     def __init__(self, folder: SweepFolder) -> None:
-        self.jobs: dict[str, Job] = {}
+        self.jobs: dict[str, HydraJob] = {}
         self._root = folder.root
         self._state = folder.state
         self._ownership = folder.ownership
@@ -67,7 +67,7 @@ class JobLayout(Layout):
             with replacing(exchange.seed_file(folder)) as draft:
                 draft.write_text(f"{secrets.randbits(31)}\n")
 
-    def config(self, job: Job) -> DictConfig:
+    def config(self, job: HydraJob) -> DictConfig:
         """Return the job's config, with the number and the folder that it has here."""
         record = self._state.records[job.id]
         folder = os.path.realpath(self._state.folder(record))
@@ -112,7 +112,7 @@ class JobLayout(Layout):
             self._numbers.add(number)
         return replace(trial, dir=self._homes[trial.id])
 
-    def _free_place(self, job: Job) -> tuple[str, int]:
+    def _free_place(self, job: HydraJob) -> tuple[str, int]:
         """Return a folder and a number that no job has, as near to its position as can be."""
         numbers = (n for n in itertools.count(job.position) if n not in self._numbers)
         number = next(numbers)
@@ -149,7 +149,7 @@ class JobLayout(Layout):
             raise unwritable(target, error) from error
         return target
 
-    def _folder_for(self, job: Job, number: int) -> str:
+    def _folder_for(self, job: HydraJob, number: int) -> str:
         path = os.path.join(*_location(job.config, number))
         return os.path.relpath(os.path.realpath(path), self._root)
 

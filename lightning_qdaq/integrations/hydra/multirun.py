@@ -24,7 +24,7 @@ from lightning_qdaq import checks
 from lightning_qdaq.backends.registry import find_backend
 from lightning_qdaq.errors import ArgumentError, QdaqError
 from lightning_qdaq.integrations.hydra.app import App
-from lightning_qdaq.integrations.hydra.jobs import Job, overrides_of, read_job
+from lightning_qdaq.integrations.hydra.jobs import HydraJob, overrides_of, read_job
 from lightning_qdaq.integrations.hydra.layout import JobLayout
 from lightning_qdaq.integrations.hydra.planning import (
     options_of_rows,
@@ -139,7 +139,7 @@ class Multirun:
         limits: dict[str, Any] = {} if whitelist is None else {"execution_whitelist": whitelist}
         configure_log(hydra.hydra_logging, hydra.verbose, **limits)
 
-    def _compose(self, position: int, overrides: Sequence[str]) -> Job:
+    def _compose(self, position: int, overrides: Sequence[str]) -> HydraJob:
         config = self._context.config_loader.load_sweep_config(self._config, list(overrides))
         ours, its = (_launcher_settings(each) for each in (self._config, config))
         for name in (*ours, *its):
@@ -151,7 +151,9 @@ class Multirun:
                 )
         return read_job(position, config, self._seed_key)
 
-    def _with_auto_seeds(self, jobs: list[Job], batch: Sequence[Sequence[str]]) -> list[Job]:
+    def _with_auto_seeds(
+        self, jobs: list[HydraJob], batch: Sequence[Sequence[str]]
+    ) -> list[HydraJob]:
         """Return a job for each of the sweeper's and each seed that the race may give it."""
         if self._seed_key is None or any(job.overrides_seed for job in jobs):
             raise ArgumentError(
@@ -161,8 +163,8 @@ class Multirun:
         seeded = [[*each, f"++{self._seed_key}={n}"] for n in range(AUTO_SEEDS) for each in batch]
         return [self._compose(position, overrides) for position, overrides in enumerate(seeded)]
 
-    def _run(self, jobs: Sequence[Job]) -> dict[str, TrialResult]:
-        distinct: dict[str, Job] = {}
+    def _run(self, jobs: Sequence[HydraJob]) -> dict[str, TrialResult]:
+        distinct: dict[str, HydraJob] = {}
         for job in jobs:
             distinct.setdefault(job.id, job)
         options, is_all = self._options, self._sweeper.is_one_batch
@@ -180,7 +182,7 @@ class Multirun:
         self._configure_log()  # An inline job has put its own in place.
         return {trial.id: trial for trial in results}
 
-    def _remarks(self, jobs: Mapping[str, Job], asked: int) -> Iterator[str]:
+    def _remarks(self, jobs: Mapping[str, HydraJob], asked: int) -> Iterator[str]:
         yield from remarks(jobs, asked, self._seed_key)
         if not self._backend.passes_variables:
             yield from variables_left_behind(jobs)
@@ -194,7 +196,7 @@ class Multirun:
                 f"hydra.sweeper.{self._sweeper.batch_key}={lanes}."
             )
 
-    def _answer(self, job: Job, trial: TrialResult | None) -> JobReturn:
+    def _answer(self, job: HydraJob, trial: TrialResult | None) -> JobReturn:
         if trial is None:  # A race or the pruning has saved it.
             return job_return(job.config, None)
         config = self._layout.config(job)

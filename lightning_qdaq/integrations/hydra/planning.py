@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from lightning_qdaq.backends.base import Backend
 from lightning_qdaq.errors import ArgumentError
-from lightning_qdaq.integrations.hydra.jobs import Job
+from lightning_qdaq.integrations.hydra.jobs import HydraJob
 from lightning_qdaq.options import Options
 from lightning_qdaq.sweep.planning.plan import Plan, make_plan
 from lightning_qdaq.sweep.planning.space import varying
@@ -22,7 +22,7 @@ def options_of_rows(options: Options) -> list[str]:
 
 
 def plan_batch(
-    options: Options, backend: Backend, jobs: Mapping[str, Job], *, is_all: bool
+    options: Options, backend: Backend, jobs: Mapping[str, HydraJob], *, is_all: bool
 ) -> Plan:
     """Return the plan that runs ``jobs``.
 
@@ -60,7 +60,7 @@ def plan_batch(
     return replace(plan.with_trials(trials), trials=list(trials.values()))
 
 
-def remarks(jobs: Mapping[str, Job], asked: int, seed_key: str | None) -> Iterator[str]:
+def remarks(jobs: Mapping[str, HydraJob], asked: int, seed_key: str | None) -> Iterator[str]:
     """Yield what a user of Hydra's own launcher would not expect of ``asked`` jobs."""
     if asked > len(jobs):
         yield "Jobs with the same overrides run once, and share the result. To repeat, add seeds."
@@ -74,7 +74,7 @@ def remarks(jobs: Mapping[str, Job], asked: int, seed_key: str | None) -> Iterat
             )
 
 
-def variables_left_behind(jobs: Mapping[str, Job]) -> Iterator[str]:
+def variables_left_behind(jobs: Mapping[str, HydraJob]) -> Iterator[str]:
     """Yield a remark for each variable whose ``oc.env`` may take its default on another node."""
     for name in sorted({name for job in jobs.values() for name in job.variables}):
         yield (

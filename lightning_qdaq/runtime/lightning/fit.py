@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING, Any, Protocol
 from lightning_qdaq.callbacks.base import is_named, overriders
 from lightning_qdaq.callbacks.resuming.callback import follower_of
 from lightning_qdaq.callbacks.resuming.data import DataChange
-from lightning_qdaq.callbacks.resuming.listener import Listener
+from lightning_qdaq.callbacks.resuming.listener import FitListener
 from lightning_qdaq.callbacks.resuming.state import (
     Best,
     FitDigests,
@@ -66,7 +66,7 @@ class Reports(Protocol):
     def mark_reported(self, trainer: Any, *, except_for: Collection[str]) -> None: ...
 
 
-class Fit(Listener):
+class Fit(FitListener):
     """Listens to a fit from the Trainer's ``setup`` on. A call of the Tuner's never begins."""
 
     def __init__(self, session: Session, trainer: Any, files: Files, history: Reports) -> None:
@@ -89,7 +89,7 @@ class Fit(Listener):
         self._follower.listener = self
 
     def close(self) -> None:
-        self._follower.listener = Listener()
+        self._follower.listener = FitListener()
         self._session.source = self._session.on_report = None
 
     # Loading.

@@ -26,7 +26,9 @@ _RUN_FILE = "_qdaq_run_file"  # On a logger: where its run's id is kept for late
 
 def name_runs(session: Session, loggers: Iterable[Any]) -> None:
     """Before the loggers start their runs. What the user has set stays."""
-    for logger in loggers if session.context.rank == 0 else ():
+    if session.context.rank != 0:
+        return
+    for logger in loggers:
         if _is(logger, "WandbLogger") and not hasattr(logger, _RUN_FILE):
             _name_wandb_run(session, logger)
         elif _is(logger, "MLFlowLogger") and not hasattr(logger, _RUN_FILE):
@@ -36,7 +38,8 @@ def name_runs(session: Session, loggers: Iterable[Any]) -> None:
 def remember_runs(loggers: Iterable[Any]) -> None:
     """Once the loggers have started their runs."""
     for logger in loggers:
-        if (path := getattr(logger, _RUN_FILE, None)) and logger.version:
+        path = getattr(logger, _RUN_FILE, None)
+        if path and logger.version:
             with replacing(path) as draft:
                 draft.write_text(logger.version)
 
@@ -51,7 +54,9 @@ def log_params_first(trainer: Any) -> None:
 
 def log_missing_params(trainer: Any) -> None:
     """After Lightning has logged the model's, which come first."""
-    for logger in trainer.loggers if trainer.is_global_zero else ():
+    if not trainer.is_global_zero:
+        return
+    for logger in trainer.loggers:
         if _is(logger, "WandbLogger"):
             logger.experiment.config.setdefaults(_params())
         elif _is(logger, "MLFlowLogger"):

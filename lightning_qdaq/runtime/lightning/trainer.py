@@ -35,7 +35,7 @@ def build_trainer(session: Session, options: dict[str, Any]) -> Trainer:
         own = [callback for callback in callbacks if isinstance(callback, ModelCheckpoint)]
         for callback in own:
             callback.dirpath = callback.dirpath or os.path.realpath(folder)
-        if rules.monitor and not own:
+        if rules.monitor and rules.mode and not own:
             callbacks.append(BestCheckpoint(folder, rules.monitor, rules.mode))
         callbacks.append(LastCheckpoint(folder))
     has_bar = any(type(callback).__name__.endswith("ProgressBar") for callback in callbacks)

@@ -310,7 +310,7 @@ class Race:
 
     def _unbroken_seeds(self) -> list[Cell]:
         """Return each row's seeds up to the first whose score is not known."""
-        cells = []
+        cells: list[Cell] = []
         for row in self._rows:
             seeds = ((row, seed) for seed in range(self._rules.seeds))
             cells += itertools.takewhile(self._scores.__contains__, seeds)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import platform
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
 from dataclasses import replace
 from pathlib import Path
@@ -69,7 +69,7 @@ class CallCode:
         self._plan = plan
         function, earlier = plan.options.fn, copy_of_held(held)
         out = os.path.realpath(plan.out) if plan.out else None
-        self.read = earlier.read if earlier else overlay.read_small
+        self.read: Callable[[str], bytes | None] = earlier.read if earlier else overlay.read_small
         self._loaded: dict[str, str] = {}
         if isinstance(function, Program):
             import_path = fingerprint.python_path(function.env)

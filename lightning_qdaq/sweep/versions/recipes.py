@@ -93,7 +93,8 @@ def load_command(
         if REDACTED in value:
             value = value.replace(REDACTED, _as_literal(os.environ.get(name) or ask(name)))
         env[name] = os.pathsep.join(map(move, value.split(os.pathsep)))
-    return Command(**arguments | {"template": template, "env": env})
+    restored: dict[str, Any] = {"template": template, "env": env}
+    return Command(**arguments | restored)
 
 
 def load_snapshot(path: Path, ask: Ask) -> StoredFunction:
@@ -134,8 +135,9 @@ def _target_of(function: object, code: Code) -> str | None:
     if functions.is_importable(function):
         return f"{function.__module__}:{function.__qualname__}"
     file = functions.file_of(function)
-    if file and function.__globals__.get(function.__qualname__) is function:
-        return f"{overlay.file_name(file, code.root)}:{function.__qualname__}"
+    name = function.__qualname__
+    if file and function.__globals__.get(name) is function:
+        return f"{overlay.file_name(file, code.root)}:{name}"
     return None
 
 

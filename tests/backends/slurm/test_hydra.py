@@ -7,7 +7,7 @@ import pytest
 from lightning_qdaq import load_results
 from tests.backends.programs import becomes
 from tests.backends.slurm.jobs import kill
-from tests.integrations.test_hydra import multirun, start
+from tests.integrations.multirun import multirun, start
 from tests.processes import wait_until
 
 pytest.importorskip("hydra")

@@ -7,9 +7,9 @@ from pathlib import Path
 from lightning_qdaq import load_results
 from tests.backends.programs import finish, started
 from tests.backends.slurm.jobs import job_of, submit
+from tests.pages import ROOT, blocks
 from tests.processes import wait_until
 from tests.sweeping import TERMINAL
-from tests.test_docs import ROOT, blocks
 
 
 def test_the_script_and_the_backend_both_go_on_after_the_time_limit(slurm):
