@@ -87,6 +87,7 @@ class Origin:
         packages: The version of Python and of each package in the launcher's environment.
         host: The name of the machine.
         gpu: The model of its GPUs; ``None`` on the CPU.
+        has_secrets: Whether its program was given a token or password, which its log may show.
     """
 
     command: list[str] | None = None
@@ -95,6 +96,7 @@ class Origin:
     packages: dict[str, str] | None = field(default=None, repr=False)
     host: str | None = None
     gpu: str | None = None
+    has_secrets: bool = field(default=False, repr=False)
 
 
 @dataclass(frozen=True, slots=True)

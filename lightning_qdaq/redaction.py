@@ -6,6 +6,8 @@ the shape of a well-known kind of token. Redact only what is shown or stored, ne
 
 from __future__ import annotations
 
+import copy
+import dataclasses
 import os
 import re
 from collections.abc import Iterable, Mapping, Sequence
@@ -32,6 +34,7 @@ _TOKENIZER_WORDS = frozenset(
 _NO_VALUE = re.compile(r"|(?i:true|false|none|null)|\*\*\*.*|\$\{.*|\$[A-Z_]+|\{\w+\}")
 _VOCABULARY_ENTRY = re.compile(r".{0,5}|[\d.]+|<.*>|\[.*\]")
 _WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+")
+_SHELL_OPTION = re.compile(r"-[a-z]*c")  # The argument after it is a whole script.
 _LEAST_LITERAL = 8  # A shorter secret could be part of any word, so it is found by its name only.
 
 _TOKEN_SHAPES = re.compile(
@@ -50,6 +53,8 @@ _TOKEN_SHAPES = re.compile(
       | (?<![_-])eyJ[\w-]{8,}\.[\w-]{8,}\.[\w-]{8,}     # JSON Web Tokens
     )
     | (?<=Bearer\ )[\w.~+/=-]{8,}
+    | (?<=Authorization:\ (?:Token|Basic)\ )[\w.~+/=-]{8,}
+    | (?<=https://)[\w-]{20,200}(?=@)                   # In the place of a user's name
     """,
     re.VERBOSE,
 )
@@ -57,7 +62,7 @@ _URL_PASSWORD = re.compile(r"(://[^\s/:@]{0,200}:)[^\s/]{1,500}(?=@)")
 
 _NAME = r"[\w.-]{0,80}(?:token|key|secret|passw(?:or)?d|passphrase|credentials?|authorization)"
 _QUOTED = r"""(?<=")[^"\n]+(?=")|(?<=')[^'\n]+(?=')"""
-_BARE = r"""(?<!["'])[^\s"'&]+"""
+_BARE = r"""(?<!["'])[^\s"'&]*[^\s"'&;]"""
 _ASSIGNMENTS = [
     re.compile(pattern, re.IGNORECASE | re.MULTILINE)
     for pattern in (
@@ -117,10 +122,7 @@ def redact_arguments(arguments: Sequence[str]) -> list[str]:
     """
     redacted = []
     for argument, secret in zip(arguments, _named_secrets(arguments), strict=True):
-        if secret:
-            redacted.append(argument.removesuffix(secret) + REDACTED)
-        else:
-            redacted.append(redact_text(argument))
+        redacted.append(_without_ending(argument, secret) if secret else redact_text(argument))
     return redacted
 
 
@@ -138,7 +140,12 @@ def redact_value(name: str, value: Any) -> Any:
     if type(value) is dict:
         return redact_values(value)
     if type(value) in (list, tuple):
-        return type(value)(redact_value(name, item) for item in value)
+        items = value
+        if all(type(item) is str for item in value):  # They may be a program's arguments.
+            items = map(_without_ending, value, _named_secrets(value))
+        return type(value)(redact_value(name, item) for item in items)
+    if dataclasses.is_dataclass(value) and not isinstance(value, type):
+        return _redact_fields(value)
     return value
 
 
@@ -147,11 +154,15 @@ def find_secrets(
 ) -> list[str]:
     """Return the values that their names mark as secrets. A program may print them anywhere."""
     found = [secret for secret in _named_secrets(arguments) if secret]
+    for argument in arguments:  # It may be a shell's script, or set a variable.
+        for pattern in _ASSIGNMENTS:
+            matches = pattern.finditer(argument)
+            found += [m["value"] for m in matches if is_secret(m["name"], m["value"])]
     for name, value in (variables or {}).items():
         is_path = value.startswith("/")  # As in GOOGLE_APPLICATION_CREDENTIALS.
         if is_secret(name, value) and not is_path:
             found.append(value)
-    return found
+    return list(dict.fromkeys(found))
 
 
 def _named_secrets(arguments: Sequence[str]) -> list[str | None]:
@@ -160,7 +171,9 @@ def _named_secrets(arguments: Sequence[str]) -> list[str | None]:
     option = ""
     for argument in arguments:
         name, equals, value = argument.partition("=")
-        if not argument.startswith("--") and is_secret(option, argument):
+        if _SHELL_OPTION.fullmatch(option) and " " in argument:
+            secrets.append(None)
+        elif not argument.startswith("--") and is_secret(option, argument):
             secrets.append(argument)
         elif equals and " " not in name and is_secret(name, value):
             secrets.append(value)
@@ -168,6 +181,22 @@ def _named_secrets(arguments: Sequence[str]) -> list[str | None]:
             secrets.append(None)
         option = argument if argument.startswith("-") and not equals else ""
     return secrets
+
+
+def _without_ending(argument: str, secret: str | None) -> str:
+    return argument.removesuffix(secret) + REDACTED if secret else argument
+
+
+def _redact_fields(record: Any) -> Any:
+    """Return a copy of a dataclass without its secrets, or ``record`` itself if it has none."""
+    redacted = record
+    for field in dataclasses.fields(record):
+        value = getattr(record, field.name, None)
+        shown = redact_value(field.name, value)
+        if shown is not value and repr(shown) != repr(value):
+            redacted = copy.copy(redacted)
+            object.__setattr__(redacted, field.name, shown)
+    return redacted
 
 
 def _redact_patterns(text: str) -> str:

@@ -1,13 +1,18 @@
 import os
+from dataclasses import dataclass
+from pathlib import Path
 
 import pytest
 
+from lightning_qdaq import ArgumentError, Command, load_results
 from lightning_qdaq.redaction import (
     find_secrets,
     redact_arguments,
     redact_text,
     redact_values,
 )
+from lightning_qdaq.store.identity import encode_params, without_secrets
+from tests.sweeping import sweep
 
 VALUE = "s3cr3t-value"
 SECRET_NAMES = """
@@ -88,3 +93,54 @@ def test_a_known_secret_goes_wherever_a_program_prints_it():
 @pytest.mark.parametrize("unit", ["a", "-", "key", "token='", "://a:", "eyJ-", " ", "sk-"])
 def test_long_text_is_no_trap_for_the_patterns(unit):
     assert redact_text(unit * 30_000)
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        ["bash", "-c", f"HF_TOKEN={VALUE} python t.py"],
+        ["bash", "-lc", f"export HF_TOKEN={VALUE}; python t.py"],
+        ["sh", "-c", f"python t.py --hub_token {VALUE} --lr 1"],
+        ["docker", "run", f"--env=WANDB_API_KEY={VALUE}", "image"],
+    ],
+)
+def test_a_secret_within_an_argument_is_found_and_the_rest_stays(arguments):
+    assert find_secrets(arguments) == [VALUE]
+    assert redact_arguments(arguments) == [each.replace(VALUE, "***") for each in arguments]
+
+
+def test_a_token_as_a_users_name_or_in_a_header_goes():
+    assert redact_text(f"https://{'a1' * 10}@host/x git@host") == "https://***@host/x git@host"
+    assert redact_text(f"Authorization: Token {VALUE}") == "Authorization: Token ***"
+
+
+@dataclass(frozen=True)
+class Hub:
+    api_key: str
+    retries: int = 3
+
+
+@pytest.mark.parametrize("value", [Hub(VALUE), ["--lr", "1", "--hub_token", VALUE]], ids=type)
+def test_a_secret_within_a_parameter_is_neither_shown_nor_stored(value):
+    assert repr(redact_values({"x": value})["x"]) == repr(value).replace(VALUE, "***")
+    assert VALUE not in repr(without_secrets(encode_params({"x": value})))
+    assert VALUE in repr(value)
+
+
+def test_a_command_hides_its_secret_and_takes_none_under_a_plain_name():
+    assert repr(Command(f"t --api_key={VALUE}")) == "Command(\"t '--api_key=***'\")"
+    Command("t --api_key={api_key} --token={t}").check_configs([{"api_key": VALUE, "t": "cls"}])
+    for command in (Command("t --api_key={k}"), Command("t", env={"HF_TOKEN": "{k}"})):
+        with pytest.raises(ArgumentError, match="passes the parameter 'k' as a secret"):
+            command.check_configs([{"k": VALUE}])
+
+
+def test_the_report_of_a_killed_program_has_no_secret_from_its_log():
+    Path("job.sh").write_text('echo "401 for $2 and $MY_API_KEY"; kill -KILL $$')
+    command = Command(f"sh job.sh --hub_token {VALUE}", env={"MY_API_KEY": VALUE[::-1]})
+    (trial,) = sweep(command, on_failure="continue")
+    assert VALUE in trial.log.read_text()
+    page = load_results("out").save_html("page.html").read_text()
+    assert "SIGKILL" in page
+    assert VALUE not in page
+    assert VALUE[::-1] not in page

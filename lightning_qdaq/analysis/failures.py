@@ -4,11 +4,10 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterable
-from pathlib import Path
 
 from lightning_qdaq.analysis.values import shorten
 from lightning_qdaq.outcomes import TrialResult
-from lightning_qdaq.redaction import redact_text
+from lightning_qdaq.redaction import REDACTED, redact_text, redact_values
 from lightning_qdaq.runtime.diagnosis import ATTEMPT_MARK, OUTPUT_FOLLOWS, as_shown, find_cause
 from lightning_qdaq.system.files import tail
 
@@ -62,15 +61,16 @@ def _cause(error: str) -> str:
     return found[1] if found else lines[0]
 
 
-def log_tail(path: Path | None, error: str | None = None) -> str:
-    """Return the last lines of a log's last attempt, or nothing if the log is gone.
+def log_tail(trial: TrialResult) -> str:
+    """Return the last lines of the log of a trial's last attempt, or nothing if the log is gone.
 
-    A program's ``error`` that quotes them is enough. It has been redacted where all of the
-    command's secrets were known.
+    A program's error that quotes them is enough. A trial that was given a secret shows none:
+    the folder does not hold its value, so it could not be found in the log.
     """
-    if OUTPUT_FOLLOWS in (error or ""):
+    has_secrets = trial.origin.has_secrets or REDACTED in repr(redact_values(trial.params))
+    if has_secrets or OUTPUT_FOLLOWS in (trial.error or ""):
         return ""
-    text = tail(path, _TAIL_BYTES) if path else ""
+    text = tail(trial.log, _TAIL_BYTES) if trial.log else ""
     text = redact_text(_ATTEMPT.split("\n".join(as_shown(text)))[-1])
     lines = _DUMPED_STACK.sub(r"\1  ...\n", text).splitlines()[-_TAIL_LINES:]
     return "\n".join(shorten(line, _WIDEST_LINE) for line in lines)

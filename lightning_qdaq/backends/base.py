@@ -57,7 +57,7 @@ class Listener(Protocol):
     def on_outcome(self, lane: int, outcome: Outcome) -> None:
         """Called once for each ``start``, when the lane is empty again."""
 
-    def on_idle(self) -> None:
+    def do_housekeeping(self) -> None:
         """For a runner whose ``start`` blocks: call it a few times a second meanwhile."""
 
 

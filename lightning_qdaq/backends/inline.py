@@ -183,7 +183,7 @@ class _DirectLink:
                     # The session holds this lock around each ``send``. A second lock could
                     # deadlock with it, since hooks of the trial also run in this thread.
                     with session.lock:
-                        self.listener.on_idle()
+                        self.listener.do_housekeeping()
             except Exception as error:
                 self.error = error
 

@@ -20,6 +20,7 @@ from lightning_qdaq.command.metrics import event_files
 from lightning_qdaq.command.metrics.scraping import compile_patterns
 from lightning_qdaq.command.program_run import run_program
 from lightning_qdaq.errors import ArgumentError, TrialFailure, warn
+from lightning_qdaq.redaction import find_secrets, redact_arguments, redact_value
 from lightning_qdaq.runtime.session import Session, current_session
 from lightning_qdaq.system.channel import private_folder
 from lightning_qdaq.trial import Trial
@@ -102,7 +103,8 @@ class Command:
         self._refuse_misplaced_lists()
 
     def __repr__(self) -> str:
-        words = (w if command_line.is_field(w) else shlex.quote(w) for w in self.template)
+        shown = redact_arguments(self.template)
+        words = (w if command_line.is_field(w) else shlex.quote(w) for w in shown)
         return f"Command({' '.join(words)!r})"
 
     def __call__(self, trial: Trial) -> None:
@@ -211,6 +213,7 @@ class Command:
             self._refuse_unused(names)
             self._point_out_lone_checkpoint()
         self._check_paths(names, configs)
+        self._refuse_unmarked_secrets(names, configs)
         self._point_out_lone_options(configs, lacking=unknown)
         self._parameters = names
 
@@ -233,6 +236,27 @@ class Command:
                     f"The command never uses the parameter {name!r}. Add {{{name}}} or "
                     "{params} to it, or list it in labels if it only names a row."
                 )
+
+    def _refuse_unmarked_secrets(
+        self, names: list[str], configs: Sequence[Mapping[str, object]]
+    ) -> None:
+        """Refuse a parameter that fills a secret option under a name by which it is recorded."""
+        for name in names:
+            if not self._passes_as_secret(name, "an-example"):
+                continue
+            values = {config[name] for config in configs if isinstance(config.get(name), str)}
+            for value in map(str, values):
+                if self._passes_as_secret(name, value) and redact_value(name, value) == value:
+                    raise ArgumentError(
+                        f"The command passes the parameter {name!r} as a secret, but under that "
+                        "name its value would be recorded. Rename it, as in api_key or hub_token."
+                    )
+
+    def _passes_as_secret(self, name: str, value: str) -> bool:
+        field = f"{{{name}}}"
+        words = [word.replace(field, value) for word in self.template]
+        env = {key: text.replace(field, value) for key, text in self.env.items()}
+        return value in find_secrets(words, env)
 
     def _check_paths(self, names: list[str], configs: Sequence[Mapping[str, object]]) -> None:
         for option, path in self._paths.items():

@@ -73,7 +73,7 @@ class _ProgramRun:
             catch_up=self._read_output if self._printed or self._saved else None,
         )
         cleanup.callback(self._relay.close)
-        self._watch = watch_program(session, scratch, invocation.arguments)
+        self._watch = watch_program(session, scratch, invocation.arguments, invocation.env)
         cleanup.callback(self._watch.pass_on_notes)
 
     def run(self) -> None:

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import os
 import platform
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager, suppress
 from functools import partial
 from pathlib import Path
@@ -12,7 +13,7 @@ from lightning_qdaq.code.units import StoredFingerprint
 from lightning_qdaq.code.watching import FunctionWatch, ProgramWatch
 from lightning_qdaq.devices.discovery import visible_gpus
 from lightning_qdaq.errors import DeviceError
-from lightning_qdaq.redaction import redact_arguments
+from lightning_qdaq.redaction import find_secrets, redact_arguments
 from lightning_qdaq.runtime.mask import held_gpus
 from lightning_qdaq.runtime.session import Session
 from lightning_qdaq.runtime.shared_weights import program_startup
@@ -46,11 +47,14 @@ def on_frozen_code(session: Session) -> Iterator[Callable[[], None]]:
         yield begin
 
 
-def watch_program(session: Session, scratch: Path, arguments: Sequence[str]) -> ProgramWatch:
+def watch_program(
+    session: Session, scratch: Path, arguments: Sequence[str], env: Mapping[str, str]
+) -> ProgramWatch:
     """Record a program's command line, and return what serves it from the frozen copy."""
     context, code = session.context, session.context.rules.code
     assert code is not None
-    session.send(Invoked(redact_arguments(arguments)))
+    own_env = {name: value for name, value in env.items() if os.environ.get(name) != value}
+    session.send(Invoked(redact_arguments(arguments), bool(find_secrets(arguments, own_env))))
     startup = program_startup(context) + (_GUARD_MASK if held_gpus() else b"")
     return ProgramWatch(code, context.dir, scratch, arguments, partial(_send, session), startup)
 

@@ -343,10 +343,15 @@ class Placed:
 
 @dataclass(frozen=True, slots=True)
 class Invoked:
-    """The command line that the attempt runs, without its secrets."""
+    """The command line that the attempt runs, without its secrets.
+
+    Attributes:
+        has_secrets: Whether the program was given any, there or in its variables.
+    """
 
     kind: ClassVar[str] = "command"
     arguments: list[str]
+    has_secrets: bool = False
 
 
 @dataclass(frozen=True, slots=True)

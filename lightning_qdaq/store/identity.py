@@ -56,12 +56,23 @@ def without_secrets(encoded: Mapping[str, Any]) -> dict[str, Any]:
     """Return encoded parameters as they may be stored. Values that differed still do."""
     stored = dict(encoded)
     for name, item in encoded.items():
-        value = decode(item)
-        shown = redact_value(name, value)
-        if shown is not value and shown != value:
-            text = canonical(encode(shown)).replace(REDACTED, REDACTED + _digest(item)[:6])
+        shown = _redact(name, item)
+        if shown is not item and shown != item:
+            text = canonical(shown).replace(REDACTED, REDACTED + _digest(item)[:6])
             stored[name] = json.loads(text)
     return stored
+
+
+def _redact(name: str, encoded: Any) -> Any:
+    match encoded:
+        case {"dataclass": [owner, fields]}:
+            return {"dataclass": [owner, {key: _redact(key, each) for key, each in fields.items()}]}
+        case {"partial": [function, arguments, keywords]}:
+            keywords = {key: _redact(key, each) for key, each in keywords.items()}
+            return {"partial": [function, arguments, keywords]}
+    value = decode(encoded)
+    shown = redact_value(name, value)
+    return encoded if shown is value or shown == value else encode(shown)
 
 
 def config_id(encoded: Mapping[str, Any]) -> str:

@@ -23,7 +23,7 @@ class Attempt:
     peak_memory: int | None = None
     code: AttemptCode | None = None
     machine: events.Placed | None = None
-    command: list[str] | None = None
+    command: events.Invoked | None = None
     length: int = 0  # Of the history when it ended.
 
 
@@ -126,7 +126,7 @@ class Record:
             case events.Placed():
                 self.attempts[-1].machine = fact
             case events.Invoked():
-                self.attempts[-1].command = fact.arguments
+                self.attempts[-1].command = fact
             case events.PeakMemory():
                 self.attempts[-1].peak_memory = fact.bytes
             case events.Doubt() if fact not in self.doubts:

@@ -310,7 +310,8 @@ class SweepState:
         if attempt.call not in self._sources:
             self._sources[attempt.call] = self.root / paths.CODE / frozen.copy / PROJECT
         return Origin(
-            command=attempt.command,
+            command=attempt.command.arguments if attempt.command else None,
+            has_secrets=bool(attempt.command and attempt.command.has_secrets),
             source=self._sources[attempt.call],
             commit=frozen.commit,
             packages=frozen.packages,

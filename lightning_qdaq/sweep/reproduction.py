@@ -28,6 +28,7 @@ from lightning_qdaq.redaction import REDACTED
 from lightning_qdaq.store import paths
 from lightning_qdaq.store.folder import SweepFolder
 from lightning_qdaq.store.identity import Text, decode
+from lightning_qdaq.store.program_files import ProgramFiles
 from lightning_qdaq.store.record import Record
 from lightning_qdaq.store.state import SweepState
 from lightning_qdaq.sweep.execution import execute
@@ -77,6 +78,18 @@ class Reproduction:
         self._snapshot_file = self.state.root / paths.CODE / name_of_file if name_of_file else None
         if self.debugs and len(self._attempt.slot) > 1:
             raise ArgumentError(f"--pdb needs one process, and {name} ran on several devices.")
+        self._refuse_to_overwrite_weights()
+
+    def _refuse_to_overwrite_weights(self) -> None:
+        """The run gets a new trial folder, but any other path leads where it did before."""
+        folder = self.state.folder(self.record)
+        files = ProgramFiles.load(folder)
+        for path in (*files.matches(folder, files.best), *files.matches(folder, files.last)):
+            if not path.is_relative_to(folder):
+                raise ArgumentError(
+                    f"Running {self.record.trial.name} again would overwrite its checkpoint "
+                    f"{path}. Move that away until the run has ended."
+                )
 
     @property
     def writes_only_its_log(self) -> bool:

@@ -137,3 +137,15 @@ def test_a_dry_run_says_what_the_folder_leaves_to_do(qdaq_process, write):
     assert (status, "ran: config.json." in output) == (2, True)
     assert "Would run 3 trials" in run([1, 2, 3], "--dry-run", on_change="rerun")[1]
     assert Path("out/journal.jsonl").read_bytes() == journal
+
+
+def test_a_run_that_would_overwrite_the_trials_weights_is_refused(qdaq):
+    Path("job.sh").write_text('mkdir -p "kept/$1"; echo $$ > "kept/$1/best.pt"; echo loss 1')
+    command = Command(
+        "sh job.sh {id}", scrape={"loss": r"loss (\S+)"}, best_checkpoint="kept/{id}/best.pt"
+    )
+    (trial,) = sweep(command, monitor="loss")
+    weights = trial.checkpoint.read_text()
+    result = qdaq("reproduce", "out", trial.id)
+    assert (result.status, "would overwrite its checkpoint" in result.err) == (2, True)
+    assert trial.checkpoint.read_text() == weights

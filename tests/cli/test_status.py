@@ -84,6 +84,14 @@ def test_report_writes_a_page_into_the_folder_or_elsewhere(qdaq, folder):
     assert Path("other.html").read_bytes() == (folder / "report.html").read_bytes()
 
 
+def test_report_replaces_an_earlier_report_but_no_page_of_the_users(qdaq, folder):
+    assert [qdaq("report", folder).status for _ in range(2)] == [0, 0]
+    (folder / "report.html").write_text("<p>Mine</p>")
+    result = qdaq("report", folder)
+    assert (result.status, "--output" in result.err) == (2, True)
+    assert (folder / "report.html").read_text() == "<p>Mine</p>"
+
+
 @pytest.mark.parametrize("command", ["status", "report"])
 def test_a_folder_with_no_sweep_is_bad_input(qdaq, command):
     result = qdaq(command, "nowhere")

@@ -1,6 +1,7 @@
 import json
 import os
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -218,7 +219,7 @@ def test_a_failure_shows_only_its_own_attempt():
     Path("job.sh").write_text("printf '\\033[31mtry %s\\033[0m\\n' $1; exit 1")
     (result,) = sweep(Command("sh job.sh {attempt}"), retries=1, on_failure="continue")
     assert result.error == "sh job.sh 2 exited with status 1. Its output ends with:\ntry 2"
-    assert log_tail(result.log) == "try 2\nsh job.sh 2 exited with status 1."
+    assert log_tail(replace(result, error=None)) == "try 2\nsh job.sh 2 exited with status 1."
 
 
 def test_a_program_that_reports_is_pruned_at_that_report():

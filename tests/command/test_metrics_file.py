@@ -134,6 +134,11 @@ def test_a_trials_file_is_reported_and_a_missing_one_is_named():
     assert found.score == 2
 
 
+def test_a_pattern_that_matches_nothing_fails_the_trial_by_its_name():
+    (trial,) = sweep(Command("true", metrics_file="{dir}/results*.csv"), **MONITOR)
+    assert f"did not write its metrics_file, {trial.dir}/results*.csv" in trial.error
+
+
 def test_no_trial_gets_the_numbers_of_another():
     shells = ["printf 'acc\\n1\\n' > m.csv"] * 2 + ["true", "echo 2 >> m.csv"]
     grid = {"code": [f"{text} # {n}" for n, text in enumerate(shells)]}

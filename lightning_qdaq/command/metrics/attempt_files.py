@@ -98,7 +98,8 @@ class FileReading:
     Attributes:
         kept: The rows of earlier attempts that this one has resumed from.
         new: The rows of this attempt.
-        inherited: How many of all these rows are the work of earlier attempts.
+        inherited: How many of all these rows are the work of earlier attempts. That exceeds
+            ``len(kept)`` if the program has written its old rows back.
         has_only_grown: Whether the files still begin with all of the earlier rows.
         is_unplaced: Whether nothing in them tells where this attempt began.
         doubts: About numbers that are left out.
@@ -132,11 +133,11 @@ class AttemptFiles:
         self._pattern = invocation.metrics_file
         self._is_own = invocation.owns_metrics_file
         self._event_files: dict[Path, EventFile] = {}
-        self._has_shrunk = False
+        self._shrunk: set[Path] = set()  # The files that have had fewer rows than were found.
         if not self._is_own:
             self._claim(cleanup)
         self._start = self._begin(invocation.resuming, is_scraped=bool(invocation.scrape))
-        self._has_shrunk = False  # Only this attempt's doing counts.
+        self._shrunk.clear()  # Only this attempt's doing counts.
         self._began = modified_at(self._folder / _NOTE)
         self.earlier = self._start.earlier
 
@@ -236,26 +237,30 @@ class AttemptFiles:
         if rewrites and not kept:  # A program that resumes may write its earlier rows back.
             before, after = ([row.numbers for row in rows] for rows in (start.earlier, reading.new))
             reading.inherited = common_length(before, after)
-        keeps_old_rows = (appends or (rewrites and not kept)) and not self._has_shrunk
+        keeps_old_rows = (appends or (rewrites and not kept)) and not self._shrunk
         reading.has_only_grown = keeps_old_rows and reading.inherited == len(start.earlier)
         return reading
 
     def _was_added_to(self, path: Path, found: _FoundFile, rows: list[LabelledRow]) -> bool:
-        """Return whether ``rows`` are those that were ``found``, and then those of this attempt."""
+        """Return whether ``rows`` are those that were ``found``, and then those of this attempt.
+
+        This also notes a file that has shrunk, and raises ``TrialFailure`` if the program has
+        appended to a file from before the trial.
+        """
         if len(rows) < found.count:
-            self._has_shrunk = True
+            self._shrunk.add(path)
         if not found.count or _digest(rows[: found.count]) != found.digest:
             return False
         if found.is_foreign and len(rows) == found.count:  # The same result, written anew.
             return False
-        is_rewritten = self._has_shrunk or _is_document(path)
+        is_rewritten = path in self._shrunk or _is_document(path)
         if found.is_foreign and not is_rewritten:
             advice = "Delete it, and run the trial again." if self._is_own else _OWN_FILE
             raise TrialFailure(
                 f"The metrics_file {path} holds rows from before the trial. {advice}"
             )
-        is_placed = any(has_position(row.numbers) for row in rows[found.count :])
-        return not found.is_foreign and (is_placed or not is_rewritten)
+        new_rows_have_position = any(has_position(row.numbers) for row in rows[found.count :])
+        return not found.is_foreign and (new_rows_have_position or not is_rewritten)
 
     def _count_kept(
         self, start: _AttemptStart, new: list[LabelledRow], paths: list[Path]
@@ -288,7 +293,8 @@ class AttemptFiles:
                 )
             data = path.read_bytes() if is_whole else whole_lines(path.read_bytes())
             if found and found.torn:
-                with suppress(ValueError):  # Unless the program has rewritten them, they spoil it.
+                # Read the file as it is. If that fails, cut out the lines that a kill has torn.
+                with suppress(ValueError):
                     return parse_metrics(path, data, monitor, doubts.append)
                 for start, end in reversed(found.torn):
                     data = data[:start] + data[end:]
@@ -303,7 +309,7 @@ class AttemptFiles:
     # A file that this attempt has not written.
 
     def check_nothing_is_missed(self) -> None:
-        """Raise unless the program has written no rows because it had finished before."""
+        """Having found no new rows, raise unless an earlier attempt had finished."""
         stamps, files = self.stamps(), self._start.files
         shown = next(reversed(stamps), unescaped(self._pattern))
         is_written = any(
@@ -327,7 +333,8 @@ class AttemptFiles:
         """Yield the files that this attempt may have written in place of the ``metrics_file``."""
         path = Path(unescaped(self._pattern))
         # As results.csv and results-2.csv, version_0 and version_1, or train and train2.
-        name = f"{re.sub(r'[-_.]?[0-9]+$', '', path.stem)}*{path.suffix}"
+        stem = re.sub(r"[-_.]?[0-9]+$", "", path.stem)
+        name = re.sub(r"\*+", "*", f"{stem}*{path.suffix}")  # To rglob, ** is a folder.
         found = list(self._folder.rglob(name))
         if not path.is_relative_to(self._folder) and path.parent.name:
             sibling = glob.escape(re.sub(r"(?<=version_)\d+$", "", path.parent.name))

@@ -101,7 +101,7 @@ class Fit(FitListener):
         return Path(os.path.realpath(path)).is_relative_to(context.dir.resolve())
 
     def around_load(self, read: Callable[[Any], dict[str, Any]], path: Any) -> dict[str, Any]:
-        has_begun = self._keeper.number > 0
+        has_begun = self._keeper.fit_number > 0
         if self._has_loaded or has_begun or fit_loop.is_finders(path):  # It is not `ckpt_path`.
             return read(path)
         self._has_loaded = True
@@ -124,11 +124,11 @@ class Fit(FitListener):
             self._begin_anew()
         stage.fits += 1
         stage.fit_digests[stage.fits] = own
-        keeper.number = stage.fits
+        keeper.fit_number = stage.fits
         for saver in self._best_savers():
-            name = saver.best_model_path or paths.numbered(paths.BEST_CHECKPOINT, keeper.number)
+            name = saver.best_model_path or paths.numbered(paths.BEST_CHECKPOINT, keeper.fit_number)
             saver.filename = re.sub("^scored", "best", Path(name).stem)
-        session.source = f"{stage.name}/fit {keeper.number}".removeprefix("/")
+        session.source = f"{stage.name}/fit {keeper.fit_number}".removeprefix("/")
         session.on_report = keeper.note_report
 
     def _begin_anew(self) -> None:
@@ -137,8 +137,8 @@ class Fit(FitListener):
             session.send(Doubt(resuming.UNSURE_FIT, DoubtKind.UNSOUND))
         if stage.checkpoint and stage.fits == 0 and not session.is_program:
             session.send(Notice(_NOT_RESUMED))
-        if self._keeper.last.exists():
-            session.send(Weights(str(self._keeper.last), None))
+        if self._keeper.last_path.exists():
+            session.send(Weights(str(self._keeper.last_path), None))
 
     def _take_over(self, state: TrialState, own: FitDigests) -> None:
         session, stage, trainer = self._session, self._stage, self._trainer
@@ -230,7 +230,7 @@ class Fit(FitListener):
         return dataclasses.replace(
             state,
             stage=self._stage.name,
-            fit=keeper.number,
+            fit=keeper.fit_number,
             is_whole=keeper.resumable_point is not None or closes_epoch,
             fit_digests=dict(self._stage.fit_digests),
             best=keeper.best,

@@ -52,12 +52,12 @@ class Keeper:
     """Writes a fit's last and scored checkpoints. Every rank calls it, and rank 0's scores decide.
 
     Attributes:
-        number: That of the fit within its stage, or 0 before it has begun.
+        fit_number: The fit's place within its stage, or 0 before it has begun.
         has_user_saved: Whether the user's code has saved since the last checkpoint.
     """
 
     def __init__(self, session: Session, trainer: Any, files: Files) -> None:
-        self.number = 0
+        self.fit_number = 0
         self.has_user_saved = False
         self._session = session
         self._trainer = trainer
@@ -71,26 +71,26 @@ class Keeper:
         self._staged: _BestReport | None = None
         self._staged_weights = ""
         self._user_files: list[_UserFile] = []
-        self._is_saving = False
+        self._is_writing_own = False
         self._point: Point | None = None
         self._users_best = ""
 
     @property
-    def last(self) -> Path:
+    def last_path(self) -> Path:
         return self._folder / paths.LAST_CHECKPOINT
 
     @property
-    def scored(self) -> Path:
-        return self._folder / paths.numbered(paths.SCORED_CHECKPOINT, self.number)
+    def scored_path(self) -> Path:
+        return self._folder / paths.numbered(paths.SCORED_CHECKPOINT, self.fit_number)
 
     @property
     def _staging(self) -> Path:
-        return self.scored.with_name(f"next-{self.scored.name}")
+        return self.scored_path.with_name(f"next-{self.scored_path.name}")
 
     @property
     def resumable_point(self) -> Point | None:
-        """Where the trial's own checkpoint is being written, if the fit can go on from there."""
-        return self._point if self._is_saving else None
+        """The loop's point of the checkpoint being written, if a fit can resume from it."""
+        return self._point if self._is_writing_own else None
 
     @property
     def best(self) -> Best:
@@ -130,14 +130,14 @@ class Keeper:
     ) -> None:
         """Write a checkpoint, the trial's or the user's, and note what it holds."""
         path, weights = str(filepath), checkpoint.get("state_dict", {}).values()
-        if self._is_saving:
-            if path != str(self.last):
+        if self._is_writing_own:
+            if path != str(self.last_path):
                 self._staged_weights = digest_weights(weights)
         elif not is_finders(path):
             self.has_user_saved = True
             saver = self._saver_with_best(path)
             if saver is not None and self._needs_no_link(saver):
-                self._session.send(Weights(path, None))
+                self._session.send(Weights(path, None))  # Its old weights are overwritten now.
             if "optimizer_states" in checkpoint:
                 digest = digest_weights(weights) if self._staged else None
                 self._user_files.append(_UserFile(path, digest))
@@ -156,24 +156,25 @@ class Keeper:
             same_as_last = str(self._staging)
         if saves_last:
             self._keep_last(same_as_last)
+        # Where no last checkpoint can be written, the staged one waits no longer than its epoch.
         if self._staged and (saves_last or point is Point.EPOCH):
-            self._session.send(Weights(str(self.scored), self._staged.index))
-            self._files.move(self._staging, self.scored)
+            self._session.send(Weights(str(self.scored_path), self._staged.index))
+            self._files.move(self._staging, self.scored_path)
             self._staged = None
         self._tell_of_users_best()
 
     def finish(self, last_report: int | None) -> None:
         """End the fit. ``last_report`` is the report whose weights the last checkpoint has."""
         if last_report is not None and self._objective.monitor:
-            self._session.send(Weights(str(self.last), last_report))
+            self._session.send(Weights(str(self.last_path), last_report))
         for saver in self._trainer.checkpoint_callbacks:
             if not isinstance(saver, BestCheckpoint) or self._best_value is None:
                 continue
             # So that ckpt_path="best" works under a mistyped monitor, and once it is corrected.
             score = None if saver.best_model_score is None else float(saver.best_model_score)
             is_behind = self._objective.is_better(self._best_value, than=score)
-            if self._trainer.strategy.broadcast(is_behind and self.scored.exists()):
-                saver.best_model_path = str(self.scored)
+            if self._trainer.strategy.broadcast(is_behind and self.scored_path.exists()):
+                saver.best_model_path = str(self.scored_path)
 
     def _keep_best(self, users_best: _UserFile | None) -> bool:
         """Keep the weights of a new best report. Return whether that staged a checkpoint."""
@@ -199,26 +200,26 @@ class Keeper:
         """Make a saver's file the scored checkpoint."""
         if self._needs_no_link(self._saver_with_best(path)):
             self._session.send(Weights(path, report.index))
-            self._files.remove(self.scored)
+            self._files.remove(self.scored_path)
         else:
-            self._session.send(Weights(str(self.scored), report.index, twin=path))
-            self._files.link(Path(path), self.scored)
+            self._session.send(Weights(str(self.scored_path), report.index, twin=path))
+            self._files.link(Path(path), self.scored_path)
         self._files.remove(self._staging)
         self._staged = None
 
     def _keep_last(self, same_as: str | None) -> None:
         if same_as and self._files.can_link and not _is_remote(same_as):
-            self._files.link(Path(same_as), self.last)
+            self._files.link(Path(same_as), self.last_path)
         else:
-            self._save(self.last)
+            self._save(self.last_path)
         self.has_user_saved = False
 
     def _save(self, path: Path) -> None:
-        self._is_saving = True
+        self._is_writing_own = True
         try:
             self._files.save(path)
         finally:
-            self._is_saving = False
+            self._is_writing_own = False
 
     def _newest_of_savers(self, user_files: list[_UserFile]) -> str | None:
         """Savers run last in an epoch, so their newest file misses nothing that a resume needs."""
@@ -239,7 +240,10 @@ class Keeper:
         return None
 
     def _needs_no_link(self, saver: object) -> bool:
-        """The trial links to a user's file, since another fit or sweep may replace it."""
+        """Return whether the saver's own file serves: the saver is ours, or links cannot be made.
+
+        A user's file gets a link, since another fit or sweep may replace it.
+        """
         return isinstance(saver, BestCheckpoint) or not self._files.can_link
 
     def _guess_metric(self, monitor: str, entry: Mapping[str, Any]) -> None:

@@ -89,9 +89,9 @@ class Scheduler:
     def run(self) -> None:
         """Run trials until none is left, or the sweep is stopped and its last trial has ended."""
         while True:
-            self._restore_untested_slots()
+            self._acquit_untested_slots()
             self._fill_lanes()
-            self.on_idle()
+            self.do_housekeeping()
             if not self.running and (self.is_stopping or self.unfinished_count == 0):
                 break
             if self.interrupts.received:
@@ -152,7 +152,7 @@ class Scheduler:
     def _busy_slots(self) -> set[SlotKey]:
         return {attempt.slot for attempt in self.running.values()}
 
-    def _restore_untested_slots(self) -> None:
+    def _acquit_untested_slots(self) -> None:
         """Stop suspecting a GPU when no other is available to show whose fault a failure was."""
         if self.is_paused:
             return
@@ -174,7 +174,7 @@ class Scheduler:
         try:
             warning = self._code.check_for_edits()
         except FolderError as error:  # The running trials have begun with the right code.
-            self.retries.add(trial)
+            self.retries.add(trial)  # It goes back into the queue, and uses no retry.
             self.was_told_to_stop = True
             self._error = self._error or error
             return
@@ -195,7 +195,7 @@ class Scheduler:
         self.view.started(record, self.waiting_count)
         self.runner.start(lane, assignment, self)
         if lane.index not in self.running:  # It has run inline, and is over already.
-            self.on_idle()
+            self.do_housekeeping()
 
     def _record_start(self, trial: TrialSpec, record: Record, lane: Lane) -> Assignment:
         """Write an attempt's start to the journal, and return what its process needs to know."""
@@ -230,7 +230,7 @@ class Scheduler:
 
     # What the runner calls back
 
-    def on_idle(self) -> None:
+    def do_housekeeping(self) -> None:
         """Do the periodic tasks, and write the journal to disk."""
         for task in self.periodic_tasks:
             task()
@@ -292,8 +292,11 @@ class Scheduler:
         self.folder.record_fact(attempt.record, outcome, ended_at)
 
     def _excuse_if_not_its_fault(self, attempt: ActiveAttempt, failure: Outcome) -> Outcome:
-        """Turn a failure by a full disk or a crowded GPU into an interruption: it uses no retry."""
-        self.folder.ownership.renew()
+        """Turn a failure by a full disk or a crowded GPU into an interruption: it uses no retry.
+
+        A full disk also aborts the sweep.
+        """
+        self.folder.ownership.renew()  # This raises if the failure came from losing the folder.
         root = self.folder.root
         if attempt.is_caused_by(Reason.NO_SPACE) or is_disk_full(root):
             cause = attempt.cause.text if attempt.cause else f"The disk of {root} is full."
@@ -336,7 +339,7 @@ class Scheduler:
         return self.retries.review()
 
     def _finish(self, trials: Iterable[TrialSpec]) -> None:
-        """Tell the agenda of trials that will not run again."""
+        """Tell the agenda of trials that will not run again, and apply ``on_failure="stop"``."""
         if isinstance(self._error, ScoreError):
             return  # It would drop, confirm or propose by scores that are in doubt.
         for trial in trials:

@@ -7,8 +7,8 @@ A contest has three stages:
 2. Paused trials go on if the finished ones show that they may win.
 3. The other seeds run: those that the race asks for, or else all.
 
-A trial is asked for only once it is to run, so those that are saved leave no trace. A lane that
-would idle runs ahead: it gets a trial that will probably be due.
+A trial is asked for only once it is to run, so those that prove needless leave no record. A lane
+that would idle runs ahead: it gets a trial that will probably be due.
 """
 
 from __future__ import annotations
@@ -55,12 +55,12 @@ class Contest(Strategy):
 
         self._decisions: list[Decision] = []
         self._wanted: deque[Sequence[TrialSpec]] = deque()  # They wait for the budget.
-        self._untried: set[str] = set()  # The rows whose first trial has not ended.
+        self._awaiting_first: set[str] = set()  # Rows whose first trial has not ended.
         self._lacks_budget_to_resume = False
         self._are_firsts_reviewed = False  # Whether the second stage is over.
         self._race_drops: dict[str, Drop] = {}
         self._surplus: list[str] = []  # The trials that ran ahead in vain.
-        self._ahead: list[TrialSpec] | None = None  # What `_run_ahead` found, while that holds.
+        self._ahead: list[TrialSpec] | None = None  # For an idle lane, until something changes.
         self._begin()
 
     @property
@@ -74,7 +74,7 @@ class Contest(Strategy):
             return 0
         most = self.field.reserve + self._unasked * len(self._plan.seeds) * self._plan.width
         # A first trial that pauses leaves most of its cost to another.
-        may_pause = len(self._untried) + self._unasked if self._plan.prunes else 0
+        may_pause = len(self._awaiting_first) + self._unasked if self._plan.prunes else 0
         return int(max(min(most, self._budget.left + may_pause), 0))
 
     def decide(self) -> list[Decision]:
@@ -98,7 +98,7 @@ class Contest(Strategy):
         self._tell_search(row)
 
     def can_fill_lane(self) -> bool:
-        return self.can_propose() or bool(self._run_ahead())
+        return self.can_propose() or bool(self._trial_for_idle_lane())
 
     def fill_lane(self) -> list[Decision]:
         if self._proposals and self.can_propose():
@@ -106,7 +106,7 @@ class Contest(Strategy):
             self._decisions.append(proposal)
             self._enter(row)
             return self.decide()
-        for trial in self._run_ahead():
+        for trial in self._trial_for_idle_lane():
             row = self.field.row_of(trial)
             if row.id in self._pauses.rows:
                 self._resume(row)
@@ -116,6 +116,7 @@ class Contest(Strategy):
 
     def should_prune(self, trial: TrialSpec) -> bool:
         row = self.field.row_of(trial)
+        # Unlike the option prune, plan.prunes also covers the pruner of a search.
         if not self._plan.prunes or trial.id != row.first.id:
             return False
         values = self._pauses.follow(row)
@@ -123,7 +124,9 @@ class Contest(Strategy):
             return False
         if self._plan.options.prune and self._pauses.is_at_check(row):
             self._ahead = None
-            unstarted = self._unasked + sum(not self._has_started(name) for name in self._untried)
+            unstarted = self._unasked + sum(
+                not self._has_started(name) for name in self._awaiting_first
+            )
             unfunded = self._unasked + len(self._wanted)
             if self._pauses.should_pause(row, unstarted, unfunded):
                 return True
@@ -170,18 +173,18 @@ class Contest(Strategy):
             self._tell_search(self.field.rows[row.id])
             return
         self.field.enter(row)
-        self._untried.add(row.id)
+        self._awaiting_first.add(row.id)
         self._are_firsts_reviewed = False
-        prunes = self._plan.options.prune
-        if not (prunes or self._has_stages):
+        pauses = self._plan.options.prune
+        if not (pauses or self._has_stages):
             self._run(row.trials)
             return
         # What an earlier call has begun is finished, whether it is due or not.
         self._run([trial for trial in row.trials if was_begun(self._state, trial)])
-        self._wanted.append([row.first] if prunes else row.seeds[0])
+        self._wanted.append([row.first] if pauses else row.seeds[0])
 
     def _first_ended(self, row: Candidate) -> None:
-        self._untried.discard(row.id)
+        self._awaiting_first.discard(row.id)
         self._are_firsts_reviewed = False
         options = self._plan.options
         if self._plan.prunes or self._state.records[row.first.id].status == "pruned":
@@ -227,7 +230,7 @@ class Contest(Strategy):
     # After the first seeds.
 
     def _advance(self) -> None:
-        if self._untried or self._unasked:
+        if self._awaiting_first or self._unasked:
             return
         if not self._are_firsts_reviewed:
             if self._resume_a_paused_row():
@@ -255,7 +258,7 @@ class Contest(Strategy):
 
     def _resume(self, row: Candidate) -> None:
         self._pauses.resume(row)
-        self._untried.add(row.id)
+        self._awaiting_first.add(row.id)
         self._set_dropped(row, "")
         self.field.take(row.first)
         self._decisions.append(Run([row.first]))
@@ -304,7 +307,7 @@ class Contest(Strategy):
 
     # Lanes that would idle.
 
-    def _run_ahead(self) -> list[TrialSpec]:
+    def _trial_for_idle_lane(self) -> list[TrialSpec]:
         """Return the trial for a lane that would idle, if there is one."""
         if self._ahead is None:
             self._ahead = self._likeliest()
@@ -318,7 +321,7 @@ class Contest(Strategy):
             for row in self._pauses.promising():
                 if self._pauses.can_afford(row):
                     return [row.first]
-        # A seed that ran in vain would take the place of a due one, and the slots would decide.
+        # Under a cap, a wasted seed displaces a due one, so results would depend on the lanes.
         if is_capped(self._plan) or not field.reserve or (self._race and self._race.is_over):
             return []
         names = [name for name in field.rows if name not in self._pauses.rows]
@@ -333,8 +336,8 @@ class Contest(Strategy):
         return [next(field.untaken(rows[best]))]
 
     def _may_run_ahead(self, row: Candidate) -> bool:
-        is_exposed = row.id in self._untried and self._may_be_pruned(row)
-        if is_exposed and self._pauses.has_checks_ahead(row):
+        may_yet_pause = row.id in self._awaiting_first and self._may_be_pruned(row)
+        if may_yet_pause and self._pauses.has_checks_ahead(row):
             return False
         return self.field.count_untaken(row) > 0
 

@@ -24,7 +24,7 @@ from lightning_qdaq.text import counted, printable
 _NAMES_SHOWN = 10
 _DIFF_LINES_SHOWN = 40
 _CHOICES = """\
-Undo the change, pass another out, or choose:
+Undo the change, pass another folder as out, or choose:
   on_change='accept'  if the change is harmless. The results count as those of the new code.
   on_change='rerun'   to run these trials again. Their old folders are kept.
   on_change='warn'    to mix old and new results, with the old ones marked."""
@@ -79,14 +79,15 @@ def review_folder(plan: Plan, state: SweepState, code: Code, read: Reader) -> Re
     changes = {key: state.code.changed_units(rec, review.code) for key, rec in records.items()}
     stale = [record for key, record in records.items() if changes[key]]
     # A trial that has left neither a result nor a checkpoint has nothing to be mixed with.
-    lasting = [r for r in records.values() if _has_result(r, plan) or state.last_checkpoint(r)]
-    mixing = [record for record in lasting if changes[record.trial.id]]
-    found = [change for record in mixing for change in changes[record.trial.id]]
+    with_work = [r for r in records.values() if _has_result(r, plan) or state.last_checkpoint(r)]
+    stale_work = [record for record in with_work if changes[record.trial.id]]
+    found = [change for record in stale_work for change in changes[record.trial.id]]
     on_change = plan.options.on_change
-    headline = _headline(state, mixing, found, code.root)
+    headline = _headline(state, stale_work, found, code.root)
 
-    if all(record.status == "failed" and not _has_result(record, plan) for record in lasting):
+    if all(record.status == "failed" and not _has_result(record, plan) for record in with_work):
         # Mending what made every trial fail is no change, so it is neither refused nor warned of.
+        # The same holds while no trial has left any work.
         afresh = [r for r in stale if _starts_afresh(plan, state, r, changes[r.trial.id])]
         review.shelved = _shelve(plan, afresh)
         if on_change == "accept":
@@ -103,7 +104,7 @@ def review_folder(plan: Plan, state: SweepState, code: Code, read: Reader) -> Re
             f"{headline} They are kept and marked; on_change='rerun' would run them afresh."
         )
     elif found:
-        review.refusal = _refusal(plan, state, mixing, changes, code.root)
+        review.refusal = _refusal(plan, state, stale_work, changes, code.root)
     return review
 
 
@@ -177,17 +178,17 @@ def _index_to_restore(
     state: SweepState, current: Record | None, shelf: Sequence[ShelvedRecord], code: Fingerprint
 ) -> int | None:
     """Return the place on a trial's shelf of what this code has made, if that is needed."""
-    is_other_codes = current is None or bool(state.code.changed_units(current, code))
+    is_absent_or_stale = current is None or bool(state.code.changed_units(current, code))
     if current and current.status in ("running", "cancelled"):
         return None
-    if current and current.is_kept and not is_other_codes:
+    if current and current.is_kept and not is_absent_or_stale:
         return None
     for index in reversed(range(len(shelf))):
         record, moved_to = shelf[index].record, shelf[index].moved_to
         if not (state.root / (moved_to or record.trial.dir)).is_dir():  # Someone has deleted it.
             continue
         has_checkpoint = not moved_to and state.last_checkpoint(record)
-        can_go_on = is_other_codes and has_checkpoint and not record.is_unscored
+        can_go_on = is_absent_or_stale and has_checkpoint and not record.is_unscored
         if (record.is_kept or can_go_on) and not state.code.changed_units(record, code):
             return index
     return None
@@ -209,7 +210,7 @@ def _starts_afresh(plan: Plan, state: SweepState, record: Record, changes: list[
 
 
 def _shelve(plan: Plan, records: Iterable[Record]) -> list[Shelved]:
-    """Shelve also the seeds and confirmations that this call may not run again."""
+    """Return the events that shelve what this call concerns, also seeds that it may not rerun."""
     concerned = _concerned(plan, records)
     return [Shelved(record.trial.id) for record in concerned if record.status != "cancelled"]
 
@@ -259,6 +260,7 @@ def _refusal(
     root: str,
 ) -> str | None:
     # Rows that an earlier call has left to their old code stay so, until they are asked for.
+    # Given no fingerprint, changed_units compares with the code of the last call.
     concerned = {record.trial.id for record in _concerned(plan, stale)}
     records = [r for r in stale if r.trial.id in concerned or not state.code.changed_units(r)]
     if not records:
