@@ -91,7 +91,8 @@ def test_a_sweep_of_a_model_from_a_cell():
     outputs = run.outputs("results = run_sweep(")
     assert [o.data["text/plain"] for o in outputs if o.output_type == "display_data"] == [""]
     assert all(output.get("name") != "stderr" for output in outputs)
-    opening, running, closing = run.text("results = run_sweep(").splitlines()
+    opening, running, not_forked, closing = run.text("results = run_sweep(").splitlines()
+    assert "because it is a notebook's kernel" in not_forked
     assert "no GPU is visible" in opening
     assert running.startswith("Running 4 trials")
     assert closing == "Finished: 4 completed."

@@ -42,12 +42,12 @@ def test_a_wheel_built_from_the_sdist_is_whole_and_runs_the_demo(source):
     where = [sys.executable, "-c", "import lightning_qdaq.callbacks as c; print(c.__file__)"]
     assert subprocess.check_output(where, text=True).startswith(os.environ["PYTHONPATH"])
     smaller = (
-        "import runpy; from lightning_qdaq.cli import demo; "
+        "import runpy; from lightning_qdaq.cli.commands import demo; "
         "demo.LEARNING_RATES, demo.SIZES['synthetic'] = [0.01], (128, 100); "
         "runpy.run_path('site-packages/bin/qdaq', run_name='__main__')"
     )
     demo = [sys.executable, "-c", smaller, "demo", "--epochs=1", "--devices=[cpu]"]
-    assert "4/4" in subprocess.check_output(demo, text=True)
+    assert "Finished: " in subprocess.check_output(demo, text=True)
 
 
 def test_hydra_finds_the_launcher_of_an_editable_install_beside_other_plugins(source):

@@ -42,15 +42,11 @@ class Module:
 
 
 def is_project_file(path: str) -> bool:
-    return not (path.startswith(_STANDARD_LIBRARY) or _is_installed(path))
+    return not (path.startswith(_STANDARD_LIBRARY) or overlay.is_installed(path))
 
 
 def is_standard_library(path: str) -> bool:
-    return path.startswith((_STANDARD_LIBRARY, "<frozen ")) and not _is_installed(path)
-
-
-def _is_installed(path: str) -> bool:
-    return "site-packages" in path or "dist-packages" in path
+    return path.startswith((_STANDARD_LIBRARY, "<frozen ")) and not overlay.is_installed(path)
 
 
 def is_foreign(name: str) -> bool:

@@ -9,6 +9,7 @@ import signal
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from typing import Any
 
 import lightning
 import torch
@@ -24,6 +25,8 @@ from lightning_qdaq.trial import Trial
 
 Answer = dict[str, object]
 
+# With rich installed, Lightning prints the model's summary to standard output.
+_SILENT: dict[str, Any] = {"logger": False, "enable_model_summary": False}
 _STEPS, _EPOCHS, _FATAL_EPOCH = 4, 4, 2
 _WORK_SECONDS = 0.05
 _CLOCK_MARGIN = 0.7  # A GPU's speed varies with its load and temperature.
@@ -48,7 +51,7 @@ def timer(trial: Trial) -> Answer:
     work = _work(trial.device)
     expected = _STEPS * min(_seconds(trial.device, work) for _ in range(3))
     watch = Timer(print_summary=False, log_fn=lambda *_: None)
-    trainer = trial.trainer(max_epochs=1, callbacks=[watch], logger=False)
+    trainer = trial.trainer(max_epochs=1, callbacks=[watch], **_SILENT)
 
     def blocks() -> None:
         for _ in range(_STEPS):
@@ -175,7 +178,7 @@ class _Net(lightning.LightningModule):
 
 def _fit(trial: Trial, on_step: Callable[[int], object]) -> str:
     model = _Net(on_step)
-    trial.trainer(max_epochs=_EPOCHS, logger=False).fit(model, ckpt_path=trial.checkpoint)
+    trial.trainer(max_epochs=_EPOCHS, **_SILENT).fit(model, ckpt_path=trial.checkpoint)
     weights = b"".join(p.detach().cpu().numpy().tobytes() for p in model.parameters())
     return hashlib.sha256(weights).hexdigest()
 

@@ -64,7 +64,7 @@ def test_the_ranking_marks_the_rows_that_it_cannot_tell_from_the_first(mode):
     sign = 1 if mode == "max" else -1
     summary = scored({x: [sign * s for s in v] for x, v in scores.items()}, mode=mode).summary()
     assert [row.tied for row in summary] == [True, True, False]
-    assert [line.endswith("tied") for line in str(summary).splitlines()[2:5]] == [0, 1, 0]
+    assert [line.endswith("tied") for line in str(summary).splitlines()[3:6]] == [0, 1, 0]
     assert (
         "cannot tell that these rows are behind the first (95% level): 2." in summary.to_markdown()
     )

@@ -8,6 +8,7 @@ import socket
 import subprocess
 import sys
 import time
+from contextlib import suppress
 from pathlib import Path
 
 import pytest
@@ -27,7 +28,8 @@ def test_auto_is_every_gpu_and_the_callers_modules_reach_the_nodes(cluster):
         sys.path.insert(0, os.getcwd())
 
         def fn(trial):
-            Path("my_module.py").unlink(missing_ok=True)  # As on a node with no checkout.
+            with suppress(FileNotFoundError):
+                os.rename("my_module.py", "gone")  # As on a node with no checkout.
             import my_module
 
             announce(trial.params["n"])

@@ -25,7 +25,7 @@ def test_hints_are_in_the_sweep_files_terms_and_users_text_is_left_alone(python,
 def test_a_warning_is_one_plain_line():
     for version in ("true", "true again"):
         Path("s.yaml").write_text(
-            f"command: '{version}'\ndevices: [cpu]\nout: out\nprogress: false"
+            f"command: '{version}'\ndevices: [cpu]\nout: out\nprogress: false\non_change: warn"
         )
         said = subprocess.run(f"{QDAQ} run s.yaml", shell=True, capture_output=True, text=True)
     warning = said.stderr.splitlines()[0]

@@ -4,6 +4,7 @@ import importlib
 import json
 import math
 import os
+import re
 import shutil
 import sys
 from dataclasses import replace
@@ -156,6 +157,19 @@ def test_mending_what_failed_every_trial_is_no_change(on_change):
     assert not plain.stale
     assert saver.stale == ("last.ckpt" in saver.log.read_text()) == (on_change == "warn")
     assert "has changed" not in TERMINAL.read_text()
+
+
+def test_libraries_that_pip_has_put_beside_the_users_code_do_not_count():
+    Path("deps/library-1.dist-info").mkdir(parents=True)
+    Path("deps/library-1.dist-info/RECORD").write_text("library.py,,\n")
+    Path("app.py").write_text(
+        "import importlib\n[*map(importlib.import_module, ['library', 'mine'])]"
+    )
+    for name in ("library", "mine"):
+        Path(f"deps/{name}.py").touch()
+    sweep(Command([sys.executable, "app.py"], env={"PYTHONPATH": os.path.abspath("deps")}))
+    used = set(re.findall(r'"used:(.*?)"', Path("out/journal.jsonl").read_text()))
+    assert used == {"app.py", "deps/mine.py"}
 
 
 def test_the_journal_names_the_same_files_only_twice_and_survives_the_loss_of_one():

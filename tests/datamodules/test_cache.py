@@ -100,7 +100,7 @@ def test_leftovers_of_a_killed_writer_and_of_deleted_data_are_cleared(sample, tm
     shutil.rmtree(tmp_path / "gone")
     for entry in entries():
         if b"kept" in entry.read_bytes()[:4096]:
-            entry.rename(entry.with_name(f".{entry.name}.locked.0.draft"))
+            entry.rename(entry.with_name(f".{entry.name}.locked.0123abcd.draft"))
     sample.assert_read_from(tmp_path / "kept")
     assert len(entries()) == 1
     assert not list(cache_folder().glob("*.draft"))

@@ -42,7 +42,7 @@ visits = []
 
 def fn(trial):
     visits.append(1)
-    with open("settings.py", "w") as file:
+    with open("settings.link", "w") as file:  # It stands for an editor, unheard by the overlay.
         file.write("raise SystemExit('edited during the sweep')")
     if trial.params["fails"]:
         raise KeyError("in the script")
@@ -76,6 +76,7 @@ print(json.dumps([results[0].error, results[1].metrics]))
 def test_a_trial_has_the_callers_settings_and_nothing_of_other_trials(method, caller):
     Path("main.py").write_text(SCRIPT)
     Path("settings.py").write_text("WIDTH = 1\n")
+    os.link("settings.py", "settings.link")
     os.environ["QDAQ_START_METHOD"] = method
     command = [sys.executable, "main.py", caller]
     run = subprocess.run(command, text=True, capture_output=True, check=True)

@@ -2,7 +2,6 @@
 
 import math
 import os
-import threading
 from functools import partial
 from pathlib import Path
 
@@ -138,7 +137,6 @@ def test_threads_are_the_cores_divided_among_the_trials_that_run_at_once():
     [
         ({"fn": "train.py"}, "Command"),
         ({"fn": lambda: 0}, "one argument"),
-        ({"fn": partial(print, threading.Lock())}, "cannot be sent"),
         ({"grid": {"size": (1, 2)}}, r"\[1, 2\] to try each value, or \[\(1, 2\)\]"),
         ({"grid": {"lr": (x for x in [1])}}, "ambiguous"),
         ({"grid": {"lr": []}}, "empty"),
@@ -172,4 +170,11 @@ def test_a_bad_argument_is_refused_before_anything_is_written(arguments, message
     with pytest.raises(ValueError, match=message) as caught:
         run_sweep(**{"fn": lambda trial: 0, "devices": "cpu", **arguments})
     assert isinstance(caught.value, QdaqError)
+    assert not os.listdir()
+
+
+def test_a_function_that_cannot_travel_is_refused_before_anything_is_written():
+    os.environ["QDAQ_START_METHOD"] = "template"
+    with pytest.raises(ValueError, match="cannot be sent"):
+        run_sweep(partial(print, (n for n in ())), devices="cpu")
     assert not os.listdir()

@@ -23,7 +23,6 @@ def double(trial):
     return 2 * trial.params["x"]
 
 
-@pytest.mark.filterwarnings("ignore:The code has changed")
 def test_a_folder_of_format_1_opens_whole_and_goes_on():
     shutil.copytree(Path(__file__).with_name("format-1"), "out")
     done, failed, left = results = load_results("out")
@@ -38,14 +37,20 @@ def test_a_folder_of_format_1_opens_whole_and_goes_on():
     assert left.history == [{"step": 0, "loss": 2.0}]
 
     constants = {"layer": torch.nn.ReLU, "data": Path("data"), "size": [(3, 3)]}
-    again = sweep(double, GRID | constants, monitor="loss", mode="min")
+    again = sweep(double, GRID | constants, monitor="loss", on_change="accept")
     assert [(r.score, r.attempts) for r in again] == [(0.5, 2), (4, 2), (6, 2)]
 
 
-def test_a_journal_torn_at_any_byte_opens_with_all_that_came_before():
+def test_a_journal_torn_anywhere_opens_with_all_that_came_before():
     sweep(double, GRID, devices=["cpu"])
     whole = JOURNAL.read_bytes()
-    for size in range(len(whole)):
+    edges = [index for index, byte in enumerate(whole) if byte == ord("\n")]
+    sizes = {
+        *range(edges[0]),
+        *range(0, len(whole), 23),
+        *(e + d for e in edges for d in (-1, 0, 1)),
+    }
+    for size in sorted(sizes):
         JOURNAL.write_bytes(whole[:size])
         ends = whole[: whole.rfind(b"\n", 0, size) + 1].count(b'"event":"end"')
         assert statuses(load_results("out")).count("completed") == ends

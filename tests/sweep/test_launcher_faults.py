@@ -165,11 +165,11 @@ def test_a_second_launcher_is_refused_with_the_first_ones_process_id():
 @pytest.mark.parametrize("backend", ["local", "inline"])
 def test_a_full_disk_is_a_clear_error_and_the_sweep_can_go_on(backend):
     def fn(trial):
-        trial.report(padding="x" * 2000)
+        trial.report(padding="x" * 200_000)
         return trial.params["n"]
 
     def on_a_small_disk():
-        resource.setrlimit(resource.RLIMIT_FSIZE, (10_000, 10_000))
+        resource.setrlimit(resource.RLIMIT_FSIZE, (1_000_000, 1_000_000))
         run_sweep(fn, {"n": range(8)}, devices=["cpu"], out="out", backend=backend, progress=False)
 
     with pytest.raises(FolderError, match=r"Cannot write .*journal\.jsonl: .* is kept"):

@@ -5,6 +5,7 @@ from __future__ import annotations
 import io
 import os
 import stat
+import sys
 from contextlib import suppress
 
 SETTINGS = (".yaml", ".yml", ".json", ".toml", ".cfg", ".conf", ".ini", ".gin", ".jsonnet")
@@ -19,6 +20,7 @@ PROJECT, OUTSIDE = "project", "outside"
 real_open, real_open_code, real_stat, real_access = io.open, io.open_code, os.stat, os.access
 
 _STANDARD_LIBRARY = os.path.dirname(os.__file__)
+_installed: dict[str, set[str]] = {}
 
 
 class OwnRead(str):
@@ -51,7 +53,32 @@ def is_in(path: str, folder: str) -> bool:
 
 
 def is_library(path: str) -> bool:
-    return "site-packages" in path or "dist-packages" in path or is_in(path, _STANDARD_LIBRARY)
+    return is_installed(path) or is_in(path, _STANDARD_LIBRARY)
+
+
+def is_installed(path: str) -> bool:
+    """Return whether an installer has put it there, also as ``pip install --target`` does."""
+    if "site-packages" in path or "dist-packages" in path:
+        return True
+    for folder in sys.path:
+        if isinstance(folder, str) and folder and path.startswith(folder + os.sep):
+            top = path[len(folder) + 1 :].partition(os.sep)[0]
+            if top in _installed_in(folder):
+                return True
+    return False
+
+
+def _installed_in(folder: str) -> set[str]:
+    """Return the entries of a folder that the records of its distributions list."""
+    if folder not in _installed:
+        tops = _installed[folder] = set()
+        with suppress(OSError):
+            for entry in os.listdir(folder):
+                if entry.endswith(".dist-info"):
+                    with suppress(OSError), io.FileIO(f"{folder}/{entry}/RECORD") as record:
+                        lines = os.fsdecode(record.readall()).splitlines()
+                        tops.update(line.partition(",")[0].partition("/")[0] for line in lines)
+    return _installed[folder]
 
 
 def file_name(path: str, root: str) -> str:

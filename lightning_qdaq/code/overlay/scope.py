@@ -19,8 +19,8 @@ MAX_JSON_IN_FOLDER, _MAX_JSON = 200, 50
 
 _FOREIGN = (*FOREIGN_PACKAGES, "lightning_qdaq.callbacks", "lightning_qdaq.datamodules")
 _SYSTEM = ("/etc", "/usr", "/var", "/proc", "/sys", "/dev", "/run", "/tmp", "/private")
-_CODE_PACKAGE = os.path.dirname(os.path.dirname(__file__))
-_CHECKOUT = os.path.dirname(os.path.dirname(_CODE_PACKAGE))
+_PACKAGE = os.path.dirname(os.path.dirname(os.path.dirname(__file__)))
+_CHECKOUT = os.path.dirname(_PACKAGE)
 _HYDRA_PLUGIN = os.path.join(_CHECKOUT, "hydra_plugins", "qdaq_launcher.py")
 _MAX_REMEMBERED = 10_000
 
@@ -58,7 +58,7 @@ class Scope:
         shared = [*_SYSTEM, sys.prefix, self._temporary, out, self._terms.trials]
         # A project may well lie in /usr/src, in /tmp or in the sweep's folder.
         places = [folder for folder in shared if not is_in(self._terms.root, folder)]
-        places += [os.path.join(sys.prefix, "bin"), _CODE_PACKAGE, _HYDRA_PLUGIN]
+        places += [os.path.join(sys.prefix, "bin"), _PACKAGE, _HYDRA_PLUGIN]
         for package in _FOREIGN:
             places += map(os.path.realpath, getattr(sys.modules.get(package), "__path__", ()))
         return places

@@ -59,7 +59,9 @@ class App:
             value = ended.return_value
         except Exception as error:
             with suppress(Exception):  # The traceback alone will do.
-                exchange.save(exchange.error_file(trial.dir, trial.attempt, trial.rank), error)
+                exchange.save_result(
+                    exchange.error_file(trial.dir, trial.attempt, trial.rank), error
+                )
             raise
         if trial.rank == 0:
             _keep(trial, value)
@@ -84,11 +86,11 @@ def _seed(trial: Trial) -> None:
 def _keep(trial: Trial, value: object) -> None:
     """Save the value. Most sweepers ignore it, so one that cannot be saved fails no job."""
     try:
-        exchange.save(exchange.value_file(trial.dir), value)
+        exchange.save_result(exchange.value_file(trial.dir), value)
     except OSError:
         raise
     except Exception as error:
-        exchange.save(exchange.value_file(trial.dir), None)
+        exchange.save_result(exchange.value_file(trial.dir), None)
         session = current_session()
         assert session is not None
         what = f"The job returned a {type(value).__name__} that cannot be pickled"

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import pickle
+import sys
 from pathlib import Path
 from typing import Any
 
@@ -41,9 +42,27 @@ class _CpuPickler(cloudpickle.Pickler):  # type: ignore[misc]
         return super().reducer_override(obj)
 
 
-def save(path: Path, value: object) -> None:
+class _ResultPickler(_CpuPickler):
+    def reducer_override(self, obj: Any) -> Any:
+        # Loading a copy of the script's class would replace the methods of the launcher's own.
+        is_scripts = isinstance(obj, type) and obj.__module__ == "__main__"
+        if is_scripts and vars(sys.modules["__main__"]).get(obj.__qualname__) is obj:
+            return NotImplemented  # It goes by its name.
+        return super().reducer_override(obj)
+
+
+def save_config(folder: Path, config: object) -> None:
+    _save(config_file(folder), config, _CpuPickler)
+
+
+def save_result(path: Path, value: object) -> None:
+    """Hand back what a job has returned or raised."""
+    _save(path, value, _ResultPickler)
+
+
+def _save(path: Path, value: object, pickler: type[_CpuPickler]) -> None:
     with replacing(path, private=True) as draft, draft.open("wb") as file:
-        _CpuPickler(file).dump(value)
+        pickler(file).dump(value)
 
 
 def drawn_seed(folder: Path) -> int | None:

@@ -62,7 +62,7 @@ class JobLayout(TrialLayout):
 
     def prepare(self, record: Record) -> None:
         job, folder = self.jobs[record.trial.id], self._state.folder(record)
-        exchange.save(exchange.config_file(folder), self.config(job))
+        exchange.save_config(folder, self.config(job))
         if not job.overrides_seed and not record.attempts:  # Its retries get the same.
             with replacing(exchange.seed_file(folder)) as draft:
                 draft.write_text(f"{secrets.randbits(31)}\n")

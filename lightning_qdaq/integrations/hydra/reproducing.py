@@ -31,7 +31,7 @@ class RepeatedJob:
         with read_write(hydra), open_dict(hydra):
             hydra.sweep.dir, hydra.sweep.subdir = str(trial.dir.parent), trial.dir.name
             hydra.runtime.output_dir, hydra.runtime.cwd = str(trial.dir), os.getcwd()
-        exchange.save(exchange.config_file(trial.dir), config)
+        exchange.save_config(trial.dir, config)
         seed = exchange.drawn_seed(self.original)
         if seed is not None:
             with replacing(exchange.seed_file(trial.dir)) as draft:
