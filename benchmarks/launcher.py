@@ -59,13 +59,12 @@ def on_ray() -> list[Figure]:
     return figures
 
 
-def empty_trial(count: int = 500) -> list[Figure]:
-    contenders = {
-        "ours": lambda: _call("empty_trials", count, 1)["seconds"],
-        "fork": lambda: _call("empty_forks", count),
-    }
-    ours, fork = (1000 * s / count for s in interleaved(contenders, rounds=5).values())
-    return [Figure("An empty trial", "ms", ours, "a bare fork and wait", fork, at_most=2)]
+def empty_trial() -> list[Figure]:
+    figures = []
+    for megabytes, work in ((0, "An empty trial"), (200, "... beside a 200 MB tensor")):
+        ours, fork = _call("empty_trial_and_fork", megabytes)
+        figures.append(Figure(work, "ms", 1000 * ours, "a bare fork", 1000 * fork, at_most=1.5))
+    return figures
 
 
 def scaling() -> list[Figure]:

@@ -13,7 +13,9 @@ from pathlib import Path
 from typing import Literal
 
 import psutil
+import torch
 
+from benchmarks.measure import interleaved
 from benchmarks.workload import RATES, fit
 
 SLOTS = 2
@@ -76,13 +78,26 @@ def empty_trials(count: int, slots: int) -> dict[str, float]:
     return {"seconds": seconds, "bytes": grown, "load": time.perf_counter() - started}
 
 
-def empty_forks(count: int) -> float:
-    started = time.perf_counter()
-    for _ in range(count):
-        if os.fork() == 0:
-            os._exit(0)
-        os.wait()
-    return time.perf_counter() - started
+def empty_trial_and_fork(megabytes: int, count: int = 300) -> list[float]:
+    """Return the seconds of an empty trial, and of a fork of the same process."""
+    from lightning_qdaq import run_sweep
+
+    held = torch.ones(megabytes * 250_000)
+
+    def trials() -> float:
+        results = run_sweep(lambda trial: len(held), {"n": range(count)}, devices=["cpu"])
+        # From start to start, so that all of a trial counts, and the sweep's own start does not.
+        return (results[-1].spans[0].start - results[0].spans[0].start) / (count - 1)
+
+    def forks() -> float:
+        started = time.perf_counter()
+        for _ in range(count):
+            if os.fork() == 0:
+                os._exit(0)
+            os.wait()
+        return (time.perf_counter() - started) / count
+
+    return list(interleaved({"ours": trials, "fork": forks}, rounds=5).values())
 
 
 def fit_and_stay() -> None:

@@ -118,6 +118,11 @@ class Follower:
 
     # The loop.
 
+    def around_sanity_check(self, check: Callable[[], None]) -> None:
+        """Skip it on a resume: the unbroken run has none here, and the data is not checked yet."""
+        if self._loaded is None:
+            check()
+
     def around_run(self, run: Callable[[], None]) -> None:
         trainer, state = self.trainer, self._loaded
         if state is None:

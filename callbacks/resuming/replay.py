@@ -43,7 +43,7 @@ class Replay:
         if epoch is not None:
             loop_points.go_to_step(trainer, epoch.loop)
             generators.restore_for_fit(trainer, epoch.before_loaders)
-        # Lightning skips the sanity check now, and with it a split in `val_dataloader` would move.
+        # There is no sanity check now, and without it a split in `val_dataloader` would move.
         if trainer.num_sanity_val_steps and not trainer.reload_dataloaders_every_n_epochs:
             with isolate_rng():
                 fit_loop.set_up_validation_data(trainer)

@@ -31,6 +31,7 @@ _PARTS: dict[Feature, dict[str, str]] = {
             "_num_ready_batches_reached val_loop._results "
             "batch_progress.current.completed val_loop._has_run val_loop._combined_loader"
         ),
+        "fit_loop.trainer": "_run_sanity_check",
         "_logger_connector": "on_epoch_end _callback_metrics",
         "_checkpoint_connector": "_restore_modules_and_callbacks",
     },

@@ -15,8 +15,11 @@ from lightning_qdaq.private.interposing import Interposer
 
 
 class Observer(Protocol):
+    def around_sanity_check(self, check: Callable[[], None]) -> None:
+        """After the checkpoint is restored."""
+
     def around_run(self, run: Callable[[], None]) -> None:
-        """After the checkpoint is restored and the sanity check has run."""
+        """After the sanity check."""
 
     def around_data(self, set_up: Callable[[], None]) -> None:
         """Once before ``on_train_start``, and then first thing in each epoch."""
@@ -58,6 +61,7 @@ def observe(trainer: Any, observer: Observer, interposer: Interposer) -> None:
         proceed()
 
     fit, epoch = trainer.fit_loop, trainer.fit_loop.epoch_loop
+    interposer.around(trainer, "_run_sanity_check", observer.around_sanity_check)
     interposer.around(fit, "run", observer.around_run)
     interposer.around(fit, "setup_data", observer.around_data)
     interposer.after(fit, "on_run_start", observer.after_train_start)

@@ -109,11 +109,12 @@ def _capture_loggers(project: Project) -> dict[str, Restore]:
     found: dict[str, Restore] = {
         "logging.disable": partial(logging.disable, logging.root.manager.disable)
     }
+    libraries = sys.modules.keys() - project.modules - project.scripts.keys()
     for logger in [logging.root, *logging.root.manager.loggerDict.values()]:
         if not isinstance(logger, logging.Logger):
             continue
         package = logger.name.partition(".")[0]
-        is_librarys = package in sys.modules.keys() - project.modules - project.scripts.keys()
+        is_librarys = package in libraries
         handlers = [h for h in logger.handlers if _is_sent(h, is_librarys=is_librarys)]
         filters = [own for own in logger.filters if is_users(own)]
         if handlers or filters or logger.level or logger.disabled or not logger.propagate:

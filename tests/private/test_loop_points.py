@@ -37,7 +37,7 @@ def test_the_points_come_in_order_and_the_loop_is_left_as_it_was():
     trainer, interposer = observed(recorder := Recorder(), limit_train_batches=2)
     trainer.fit(Net())
     assert recorder.seen == [
-        *("run", "data", "train_start", "data", "batches"),
+        *("sanity_check", "run", "data", "train_start", "data", "batches"),
         *("step", "step_end", "step", "validation_end", "step_end"),
         *("epoch", "train_end"),
     ]
