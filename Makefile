@@ -6,7 +6,7 @@ OLDEST ?= .venv-oldest
 OLDEST_PYTHON ?= python3.10
 
 # Under PYTHONDONTWRITEBYTECODE, each of many processes would otherwise compile the source again.
-COMPILE := -m compileall -q lightning_qdaq callbacks datamodules hydra_plugins
+COMPILE := -m compileall -q lightning_qdaq callbacks datamodules hydra_plugins tests
 # Tests often wait for a process, so it takes four workers to keep two cores busy.
 PYTEST := pytest -n 4 --dist loadfile --no-loadscope-reorder --disable-warnings $(ARGS)
 

@@ -112,9 +112,27 @@ def _pools_shrunk() -> Iterator[int]:
             if openmp.prefix == "libgomp":
                 with suppress(AttributeError):  # It came with GCC 9.
                     openmp.dynlib.omp_pause_resource_all(_OMP_PAUSE_HARD)
+        if torch:
+            allowed += _count_torchs_threads()
         if arrow:
-            allowed = _shrink_arrow(undo)
+            allowed += _shrink_arrow(undo)
         yield allowed
+
+
+def _count_torchs_threads() -> int:
+    """Return the size of the pool that PyTorch's first ``set_num_threads`` has started.
+
+    Newer versions cannot shrink it. A fork starts it again at that size, and has no other thread.
+    """
+
+    def count() -> None:
+        sys.modules["torch"].set_num_threads(1)
+        os._exit(min(len(_native_threads()), 255))
+
+    pid = fork(count)
+    with suppress(ChildProcessError):  # The caller may ignore SIGCHLD.
+        return max(os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1]), 0)
+    return 0
 
 
 def _shrink_arrow(undo: ExitStack) -> int:

@@ -15,6 +15,7 @@ import sys
 from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass, field
+from logging import StreamHandler
 from typing import Any
 
 from lightning_qdaq.private import cpython
@@ -67,6 +68,8 @@ class Inheritance:
         cpython.forget_parents_duties()
         self._replace_streams()
         self._read_positions = _read_positions()
+        # PyTorch alone has dozens of handlers of this kind, which flush after each record.
+        self._writers = [w for w in self._writers if type(w).flush is not StreamHandler.flush]
 
     def take_over(self) -> None:
         """In a trial: get the user's signal handlers, and a position of its own in each file."""

@@ -5,7 +5,7 @@ from __future__ import annotations
 import gc
 import os
 import warnings
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from contextlib import closing
 from dataclasses import dataclass
 from functools import partial
@@ -20,6 +20,7 @@ from lightning_qdaq.process.inheritance import Inheritance
 from lightning_qdaq.process.limits import reporting_limits
 from lightning_qdaq.process.titles import set_title
 from lightning_qdaq.runtime.messages import Ready, Setup
+from lightning_qdaq.runtime.values import as_number
 from lightning_qdaq.system.channel import Channel, readable
 
 
@@ -57,6 +58,7 @@ def serve(launcher: Channel, setup: Setup, inheritance: Inheritance) -> None:
         if setup.needs_torch and not _load_torch(setup):
             launcher.send(Unfit())
         else:
+            _warm_up()
             # Collections would write to every object, and so copy the memory that forks share.
             gc.freeze()
             launcher.send(Ready(os.getpid()))
@@ -81,6 +83,13 @@ def _load_torch(setup: Setup) -> bool:
     if collects:
         gc.enable()
     return True
+
+
+def _warm_up() -> None:
+    """Fill the caches of the abstract classes that test a trial's result, or each trial would."""
+    for result in (0, 0.0, None, {}):
+        isinstance(result, Mapping)
+        as_number(result)
 
 
 def _fork_supervisors(

@@ -16,7 +16,7 @@ from .files import (
     raw_digest,
     read_small,
 )
-from .scope import JsonAllowance, Scope
+from .scope import FOREIGN_PACKAGES, JsonAllowance, Scope
 from .shell import MAX_SHELL_CHARACTERS, is_written_by, may_be_written_by
 from .terms import Terms
 
@@ -124,6 +124,8 @@ class Usage:
             return
         frame = _reader_of_variables(frame)
         if frame is None or (frame.f_code, frame.f_lineno) == self._line_that_lists:
+            return
+        if str(frame.f_globals.get("__name__")).partition(".")[0] in FOREIGN_PACKAGES:
             return
         file = frame.f_code.co_filename
         is_script = frame.f_globals.get("__name__") == "__main__" and not is_library(file)
