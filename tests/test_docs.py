@@ -58,8 +58,8 @@ def test_the_tutorial_runs_step_by_step_on_a_smaller_problem():
         "max_epochs=6": "max_epochs=1, limit_test_batches=1",
         "lr: [0.001, 0.01, 0.1]": "lr: [0.01]",
         "{ optimizer: sgd, lr: 0.1 }": "{ optimizer: sgd, lr: 0.01 }",
-        "seeds: [0, 1, 2, 3, 4]": "seeds: [0, 1]",
-        "confirm: 3": "confirm: 2",
+        "seeds: auto": "seeds: auto\nmax_trials: 4",
+        "confirm: 5": "confirm: 2",
     }.items():
         assert full in text
         text = text.replace(full, small)
@@ -75,7 +75,7 @@ def test_the_tutorial_runs_step_by_step_on_a_smaller_problem():
 
     for shown in (
         "val_acc: 0.",
-        "With one seed, nothing can be said",
+        "with one seed nothing can be said",
         "On new seeds: Mean val_acc was",
         "Mean test_acc was",
         "Optimizer & Learning rate & Test accuracy",
