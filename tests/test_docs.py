@@ -2,6 +2,7 @@
 
 import doctest
 import importlib
+import json
 import re
 import runpy
 import shlex
@@ -43,12 +44,19 @@ def test_a_pages_examples_run_as_one_script(page):
     assert "the end" in run_script("\n".join([*blocks(page), "print('the end')"]))
 
 
-def test_the_readmes_sweep_runs_with_the_manuals_network():
-    network = blocks(ROOT / "docs/sweeps.md")[0].partition("def train(")[0]
-    sweep = blocks(ROOT / "README.md", "py")[0]
-    offline = sweep.replace('("data")', '(name="synthetic", train_size=200, val_size=100)')
-    assert offline != sweep
-    assert re.search(r"±.* 3/3(.|\n)*best\.ckpt", run_script(network + offline))
+def test_the_readmes_study_runs_with_the_notebooks_network():
+    cells = json.loads((ROOT / "notebooks/study.ipynb").read_bytes())["cells"]
+    network = "".join(cells[2]["source"]).partition("def data_of(")[0]
+    study = blocks(ROOT / "README.md", "py")[0]
+    for full, small in {
+        '("data", trial.params["dataset"])': '(name="synthetic", train_size=100, val_size=100)',
+        "max_epochs=5": "max_epochs=1, limit_test_batches=1",
+        '["cifar-10", "cifar-100"], "lr": [0.003, 0.03, 0.3]': '["cifar-10"], "lr": [0.03]',
+        '"confirm": 5': '"confirm": 2, "max_trials": 2',
+    }.items():
+        assert full in study
+        study = study.replace(full, small)
+    assert re.search(r"adamw & .*\\pm", run_script(network + study))
 
 
 def test_the_tutorial_runs_step_by_step_on_a_smaller_problem():

@@ -110,6 +110,7 @@ def _capture_loggers(project: Project) -> dict[str, Restore]:
         "logging.disable": partial(logging.disable, logging.root.manager.disable)
     }
     libraries = sys.modules.keys() - project.modules - project.scripts.keys()
+    libraries.add("IPKernelApp")  # A notebook's kernel logs under the name of its class.
     for logger in [logging.root, *logging.root.manager.loggerDict.values()]:
         if not isinstance(logger, logging.Logger):
             continue
