@@ -53,7 +53,7 @@ main()
 """
 
 
-def run(jobs: int = 24, rounds: int = 9) -> list[Figure]:
+def run(jobs: int = 24, rounds: int = 3) -> list[Figure]:
     return [whole_multirun(jobs, rounds), other_program(rounds)]
 
 

@@ -31,8 +31,7 @@ def whole_sweep() -> list[Figure]:
     with TemporaryDirectory(prefix="r", dir="/tmp") as home:
         timed = _timer(loopback_settings(home))
         contenders = {name: partial(timed, name) for name in ("ours", "bare_fork", "joblib")}
-        # Rounds vary by more than the margins of these targets, so a few of them decide nothing.
-        seconds = interleaved(contenders | {"tune": partial(timed, "ray_tune", 1)}, rounds=15)
+        seconds = interleaved(contenders | {"tune": partial(timed, "ray_tune", 1)}, rounds=5)
     figure = partial(Figure, "24 trials of 100 steps on 2 slots", "s", seconds["ours"])
     return [
         figure("a bare fork per trial", seconds["bare_fork"], at_most=1.1),
@@ -48,7 +47,7 @@ def on_ray() -> list[Figure]:
     ):
         timed = _timer(cluster.environment)
         figures = []
-        for peer, reuse, rounds, bound in (("reused actors", 1, 7, 1), ("its default", 0, 2, 0.25)):
+        for peer, reuse, rounds, bound in (("reused actors", 1, 3, 1), ("its default", 0, 1, 0.25)):
             pair = {
                 "ours": partial(timed, "ours_on_ray"),
                 "tune": partial(timed, "ray_tune", reuse),

@@ -1,5 +1,6 @@
 """Real processes for tests, forked from a server that has imported Lightning once."""
 
+import gc
 import multiprocessing
 import os
 import signal
@@ -53,6 +54,7 @@ class Call:
 
 
 def _serve(payload, environment, folder, output, sender):
+    gc.freeze()  # Or each collection would copy all the memory that is shared with the server.
     os.environ.clear()
     os.environ.update(environment)
     os.chdir(folder)

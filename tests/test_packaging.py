@@ -47,7 +47,7 @@ def test_a_wheel_built_from_the_sdist_is_whole_and_runs_the_demo(source):
         "runpy.run_path('site-packages/bin/qdaq', run_name='__main__')"
     )
     demo = [sys.executable, "-c", smaller, "demo", "--epochs=1", "--devices=[cpu]"]
-    assert "Finished: " in subprocess.check_output(demo, text=True)
+    assert "Ranked by mean val_acc" in subprocess.check_output(demo, text=True)
 
 
 def test_hydra_finds_the_launcher_of_an_editable_install_beside_other_plugins(source):

@@ -119,6 +119,8 @@ class Selection:
                 name = os.path.join(prefix, entry.name)
                 if entry.name.startswith(".") or (real == self._out and _is_sweeps_own(entry.name)):
                     continue
+                if folder == top and overlay.is_installed(entry.path):
+                    continue
                 if entry.is_dir():
                     if entry.name not in _NOT_SOURCE and not self._is_ignored(name + os.sep):
                         pending.append(entry.path)
@@ -197,6 +199,7 @@ def _project_folders(import_path: Iterable[str]) -> Iterator[str]:
         packages = (os.path.join(folder, name) for name in overlay.FOREIGN_PACKAGES)
         is_library = overlay.is_library(folder) or any(map(os.path.isdir, packages))
         if not is_library and folder != commands and os.path.isdir(folder):
+            overlay.installed_in(folder)  # It may hold libraries beside the user's code.
             yield folder
 
 

@@ -15,9 +15,9 @@ def unmanaged_vendor() -> Literal["AMD", "Apple"] | None:
     has_only_rocm = os.path.exists("/dev/kfd") and not os.path.exists("/dev/nvidiactl")
     if has_only_rocm or (torch and torch.version.hip):
         return "AMD"
-    if sys.platform == "darwin":
-        has_mps = torch is not None and torch.backends.mps.is_available()
-        return "Apple" if has_mps or platform.machine() == "arm64" else None
+    is_apple_silicon = sys.platform == "darwin" and platform.machine() == "arm64"
+    if is_apple_silicon or (torch and torch.backends.mps.is_available()):
+        return "Apple"
     return None
 
 

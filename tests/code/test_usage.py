@@ -167,7 +167,10 @@ def test_libraries_that_pip_has_put_beside_the_users_code_do_not_count():
     )
     for name in ("library", "mine"):
         Path(f"deps/{name}.py").touch()
+    with open("app.py", "a") as file:
+        file.write("\nimport library")
     sweep(Command([sys.executable, "app.py"], env={"PYTHONPATH": os.path.abspath("deps")}))
+    assert "library" not in Path("out/journal.jsonl").read_text().replace(os.getcwd(), "")
     used = set(re.findall(r'"used:(.*?)"', Path("out/journal.jsonl").read_text()))
     assert used == {"app.py", "deps/mine.py"}
 

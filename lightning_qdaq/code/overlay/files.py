@@ -60,16 +60,19 @@ def is_installed(path: str) -> bool:
     """Return whether an installer has put it there, also as ``pip install --target`` does."""
     if "site-packages" in path or "dist-packages" in path:
         return True
-    for folder in sys.path:
+    for folder in (*sys.path, *_installed):
         if isinstance(folder, str) and folder and path.startswith(folder + os.sep):
             top = path[len(folder) + 1 :].partition(os.sep)[0]
-            if top in _installed_in(folder):
+            if top in installed_in(folder):
                 return True
     return False
 
 
-def _installed_in(folder: str) -> set[str]:
-    """Return the entries of a folder that the records of its distributions list."""
+def installed_in(folder: str) -> set[str]:
+    """Return the entries of a folder that the records of its distributions list.
+
+    From then on ``is_installed`` knows them, also if only a program has the folder on its path.
+    """
     if folder not in _installed:
         tops = _installed[folder] = set()
         with suppress(OSError):

@@ -31,6 +31,7 @@ class Scope:
     def __init__(self, terms: Terms) -> None:
         self._terms = terms
         self._temporary = os.environ.get("TMPDIR") or "/tmp"
+        self._locks = os.environ.get("QDAQ_LOCK_DIR") or "/tmp"  # The queue's notes are JSON.
         self._names: dict[str, str | None] = {}
 
     def name_of(self, path: str) -> str | None:
@@ -55,7 +56,7 @@ class Scope:
 
     def _foreign_places(self) -> list[str]:
         out = os.path.dirname(self._terms.copies)
-        shared = [*_SYSTEM, sys.prefix, self._temporary, out, self._terms.trials]
+        shared = [*_SYSTEM, sys.prefix, self._temporary, self._locks, out, self._terms.trials]
         # A project may well lie in /usr/src, in /tmp or in the sweep's folder.
         places = [folder for folder in shared if not is_in(self._terms.root, folder)]
         places += [os.path.join(sys.prefix, "bin"), _PACKAGE, _HYDRA_PLUGIN]
