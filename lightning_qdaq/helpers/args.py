@@ -21,7 +21,10 @@ _Args = TypeVar("_Args")
 
 
 def save_args(args: Namespace | Mapping[str, Any], base_dir: str | os.PathLike[str]) -> None:
-    """Write ``args`` to ``base_dir/args.txt`` as JSON. What JSON lacks, a path say, becomes text.
+    """Write ``args`` to ``base_dir/args.txt`` as JSON.
+
+    Tuples, sets and arrays become lists, and enums their values. Paths, classes and other objects
+    become text.
 
     Example:
         >>> save_args(Namespace(lr=0.1, data=Path("data")), "run")

@@ -39,6 +39,8 @@ def is_main_process() -> bool:
 def get_sampler(dataset: Sized) -> data.Sampler[int]:
     """Return a sampler that shuffles anew on each pass, and in a process group splits by rank.
 
+    Its seed there is the trial's, or 0 outside a sweep.
+
     Example:
         >>> sorted(get_sampler(range(3)))
         [0, 1, 2]

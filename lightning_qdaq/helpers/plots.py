@@ -28,6 +28,9 @@ def plot_samples(
 ) -> Figure:
     """Return a Matplotlib figure with a grid of images, each under its label.
 
+    It holds up to 1,024. Save it, or end a notebook's cell with it: ``pyplot.show()`` does not
+    know of it.
+
     Args:
         x: Tensors or arrays as ``[N, C, H, W]``, ``[N, H, W, C]`` or ``[N, H, W]``. Values
             outside 0 to 1 (0 to 255 for ``uint8``) are scaled to fit.
