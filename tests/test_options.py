@@ -15,7 +15,7 @@ def test_run_sweep_has_their_signature_and_describes_each():
     parameters = inspect.signature(run_sweep).parameters
     assert list(parameters) == [option.name for option in OPTIONS]
     assert [name for name, p in parameters.items() if p.kind != p.KEYWORD_ONLY] == ["fn", "grid"]
-    assert all(f"\n        {option.name}: " in run_sweep.__doc__ for option in OPTIONS)
+    assert all(f"\n    {option.name}: " in run_sweep.__doc__ for option in OPTIONS)
     with pytest.raises(TypeError, match="unexpected keyword argument 'seed'"):
         run_sweep(print, seed=1)
 

@@ -116,7 +116,9 @@ class Walk:
         else:
             own = {name: value for name, value in vars(cls).items() if not _is_dunder(name)}
             own.pop("_abc_impl", None)
-            methods = [value for name, value in vars(cls).items() if _is_dunder(name)]
+            # From Python 3.14 on, a class has a function that makes its annotations.
+            special = [n for n in vars(cls) if _is_dunder(n) and not n.startswith("__annotate")]
+            methods = [vars(cls)[name] for name in special]
             written = [m for m in methods if isinstance(m, FunctionType) and _is_written(m)]
             own |= {method.__name__: method for method in written}
             self._search(methods)
@@ -269,8 +271,7 @@ def _is_dunder(name: str) -> bool:
 
 def _is_written(method: FunctionType) -> bool:
     is_standard = modules.is_standard_library(method.__code__.co_filename)
-    is_made = functions.is_generated(method) or method.__name__.startswith("__annotate")
-    return not is_standard and not is_made
+    return not is_standard and not functions.is_generated(method)
 
 
 def _leads_everywhere(obj: object) -> bool:

@@ -30,8 +30,8 @@ def _with_arguments_of(
             signature.bind(*args, **kwargs)  # Or the TypeError would be in the name of Options.
             return run(declared(*args, **kwargs))
 
-        lines = "\n        ".join(f"{f.name}: {f.metadata['doc']}" for f in fields(Options))
-        call.__doc__ = (run.__doc__ or "").replace("{options}", lines)
+        lines = "\n    ".join(f"{f.name}: {f.metadata['doc']}" for f in fields(Options))
+        call.__doc__ = (inspect.getdoc(run) or "").replace("{options}", lines)
         vars(call)["__signature__"] = signature
         return call
 
