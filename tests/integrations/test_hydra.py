@@ -390,7 +390,7 @@ def test_automatic_seeds_race_each_group_until_its_winner_is_known():
         (["hydra.sweeper.max_batch_size=1"], {"keep": 1}, "keep must know all jobs at once"),
         (["x=1,2"], {"baseline": "{x:3}"}, "is none of the jobs"),
         ([], {"seeds": 3}, "can only be auto"),
-        (["+run=a,b"], {}, "sets hydra.launcher.mode in a config that is swept over"),
+        (["+run=a,b"], {}, "swept"),  # From 1.4 on, Hydra itself refuses that.
     ],
 )
 def test_a_wrong_option_is_refused_in_a_line(overrides, options, message):
