@@ -54,5 +54,9 @@ def set_compiler_config(module: str, values: dict[str, Any]) -> None:
 
 
 def _saved_config(module: str) -> dict[str, Any]:
-    saved: dict[str, Any] = pickle.loads(import_module(module).save_config())
+    config = import_module(module)
+    try:
+        saved: dict[str, Any] = pickle.loads(config.save_config())
+    except KeyError:  # PyTorch 2.4 wants to leave out a setting that it does not have.
+        saved = {k: v for k, v in config._config.items() if k not in config._save_config_ignore}
     return saved
