@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import logging
 import os
-from argparse import Namespace
 from collections.abc import Callable
 from contextlib import nullcontext
 from pathlib import Path
@@ -60,7 +59,7 @@ class ExperimentSetup(ExactResume):
         log_file: str | Path | None = None,
         level: str | int = "INFO",
         deterministic: bool = False,
-        args: dict[str, Any] | Namespace | None = None,
+        args: Any = None,
     ) -> None:
         super().__init__()
         if not isinstance(log_file, str | os.PathLike | None):

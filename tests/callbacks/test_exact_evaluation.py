@@ -31,6 +31,10 @@ def samples(count):
     return data.TensorDataset(x, torch.arange(count) % 3, torch.arange(count))
 
 
+class Buckets(list):
+    sampler = None  # Lightning 2.5.0 expects one of every batch sampler.
+
+
 class Subclass(data.DataLoader):
     def __iter__(self):
         yield from super().__iter__()
@@ -46,7 +50,7 @@ def loader(kind, count, size, ranks):
         "shuffled": {"batch_size": size, "shuffle": True},
         "subset": {"batch_size": size, "sampler": data.SubsetRandomSampler(range(0, count, 2))},
         "drop last": {"batch_size": min(size, count), "drop_last": True},
-        "buckets": {"batch_sampler": [range(i, count, 4) for i in range(min(4, count))]},
+        "buckets": {"batch_sampler": Buckets(range(i, count, 4) for i in range(min(4, count)))},
         "unbatched": {"batch_size": None, "sampler": [[index] for index in range(count)]},
     }
     return data.DataLoader(dataset, **options[kind])
