@@ -26,6 +26,8 @@ class Share:
         batches: This rank's, once they are dealt.
     """
 
+    sampler = None  # Lightning 2.5.0 expects one of every batch sampler.
+
     def __init__(self, whole: data.DataLoader[Any], limit: float, rank: int, ranks: int) -> None:
         self.whole = whole
         self.limit = limit

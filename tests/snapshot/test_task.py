@@ -18,7 +18,7 @@ from tests.scripts import by_snapshot, run_script
 @pytest.fixture
 def script(monkeypatch):
     """``script(text)`` runs the text as ``__main__``, and returns the task of its ``train``."""
-    monkeypatch.syspath_prepend(".")
+    monkeypatch.syspath_prepend(Path.cwd())
 
     def run(text):
         main = ModuleType("__main__")
