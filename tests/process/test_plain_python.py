@@ -3,7 +3,6 @@
 from pathlib import Path
 
 import pytest
-import threadpoolctl
 
 from lightning_qdaq import run_sweep
 from tests.scripts import by_snapshot, in_a_trial, plainly, run_script
@@ -238,9 +237,6 @@ def test_a_function_sees_what_it_would_under_plain_python(files):
 
 
 def test_what_cannot_be_pickled_is_inherited_also_after_work_that_starts_threads():
-    for openmp in threadpoolctl.ThreadpoolController().select(prefix="libgomp").lib_controllers:
-        if not hasattr(openmp.dynlib, "omp_pause_resource_all"):
-            pytest.skip("This PyTorch has an OpenMP whose threads cannot be ended.")
     script = """
         import csv, io, itertools, sqlite3, torch, tqdm
 
