@@ -87,7 +87,8 @@ def _load_torch(setup: Setup) -> bool:
 
 def _warm_up() -> None:
     """Fill the caches of the abstract classes that test a trial's result, or each trial would."""
-    for result in (0, 0.0, None, {}):
+    results: list[object] = [0, 0.0, None, {}]
+    for result in results:
         isinstance(result, Mapping)
         as_number(result)
 
