@@ -6,9 +6,23 @@ import subprocess
 
 import pytest
 
+_REASON = "starts a process or a Trainer"
+_skips = []
+
 
 def pytest_collection_modifyitems(items):
     items[:] = [item for item in items if not item.get_closest_marker("slow")]
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_call():
+    """An inline trial catches the skip, and would fail its test with it."""
+    _skips.clear()
+    try:
+        return (yield)
+    finally:
+        if _skips:
+            pytest.skip(_REASON)
 
 
 @pytest.fixture(autouse=True, scope="session")
@@ -16,7 +30,8 @@ def _no_process_or_trainer():
     from lightning.pytorch import Trainer
 
     def skip(*args, **kwargs):
-        pytest.skip("starts a process or a Trainer")
+        _skips.append(_REASON)
+        pytest.skip(_REASON)
 
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(multiprocessing.process.BaseProcess, "start", skip)
