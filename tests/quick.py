@@ -1,5 +1,6 @@
 """The plugin behind ``--quick``: a test is skipped at the moment that it would become slow."""
 
+import functools
 import multiprocessing.process
 import os
 import subprocess
@@ -37,5 +38,8 @@ def _no_process_or_trainer():
         patch.setattr(multiprocessing.process.BaseProcess, "start", skip)
         patch.setattr(subprocess.Popen, "_execute_child", skip)
         patch.setattr(os, "fork", skip)
-        patch.setattr(Trainer, "__init__", skip)
+        # With the Trainer's signature, which LightningCLI reads.
+        patch.setattr(
+            Trainer, "__init__", functools.wraps(Trainer.__init__)(lambda *_, **__: skip())
+        )
         yield
